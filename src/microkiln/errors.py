@@ -1,23 +1,34 @@
 """The errors that users see. Each kind is one exit status of the command line."""
 
+import re
 import sysconfig
 import traceback
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
+
+# What GitHub Actions and Azure Pipelines obey in a log.
+_CI_COMMAND = re.compile(r"^ *:(?=:)|#(?=#(vso)?\[)")
 
 
 class MicrokilnError(Exception):
-    """A failure with a message for people and a stable `code` for scripts."""
+    """A failure with a message for people and a stable `code` for scripts.
+
+    Each of `details` is a further line. Nothing else starts one, whatever names the message holds.
+    """
 
     exit_status: ClassVar[int] = 3
 
-    def __init__(self, code: str, message: str) -> None:
-        super().__init__(code, message)
+    def __init__(self, code: str, message: str, *details: str) -> None:
+        super().__init__(code, message, *details)
         self.code = code
-        self.message = message
+        self.message = "\n".join((message, *details))
 
     def __str__(self) -> str:
         return self.message
+
+    def within(self, place: str) -> Self:
+        """The same error, with where it happened in front."""
+        return type(self)(self.code, *f"{printable(place)}: {self.message}".split("\n"))
 
 
 class CheckFailed(MicrokilnError):
@@ -34,6 +45,12 @@ class Refusal(MicrokilnError):
 
 class InternalError(MicrokilnError):
     """microkiln or its toolchain failed."""
+
+
+def printable(text: str) -> str:
+    """Keeps names from files from starting a line, or steering a terminal or a CI service."""
+    text = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return _CI_COMMAND.sub(lambda found: f"{found[0][:-1]}\\x{ord(found[0][-1]):02x}", text)
 
 
 def origin(error: BaseException) -> str:
