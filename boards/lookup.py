@@ -124,7 +124,7 @@ def _read(path: Path, heirs: tuple[Path, ...]) -> _Table:
     try:
         inherited = _read(_locate(base, path.parent), (*heirs, path.resolve())) if base else {}
     except Refusal as refusal:
-        raise Refusal(refusal.code, f"{path}: `extends`: {refusal.message}") from None
+        raise refusal.within(f"{path}: `extends`") from None
     own_name = re.sub(r"[^A-Za-z0-9_.+-]+", "-", path.stem).strip("_.+-")[:64] or "board"
     inherited |= {"name": own_name, "description": f"Like {inherited['name']}" if base else own_name}
     memories = _memories(path, inherited.get("memory", []), table.get("memory", []))

@@ -53,8 +53,7 @@ class Image:
             if any(len(segment.data()) < segment["p_filesz"] for segment in loaded):
                 raise ELFError("a segment ends outside the file")
             segments = tuple((segment["p_paddr"], segment.data()) for segment in loaded)
-            symbols = _symbols(elf, "STT_FUNC"), _symbols(elf, "STT_OBJECT")
-            architecture = _ARCHITECTURES[elf["e_machine"]]
+            symbols, architecture = _symbols(elf), _ARCHITECTURES[elf["e_machine"]]
             return cls(segments, *symbols, _footprint(elf), _is_armv8_1m(elf), architecture, elf["e_entry"], _code(elf))
         except OSError as error:
             raise Refusal("unreadable-firmware", f"{path}: {error.strerror}") from None
@@ -70,11 +69,17 @@ def _require_small(path: Path, size: int) -> None:
         raise Refusal("unreadable-firmware", f"{path}: the image has {size:,} bytes, above the limit of 512 MiB")
 
 
-def _symbols(elf: ELFFile, kind: str) -> dict[str, range]:
-    tables = (section for section in elf.iter_sections() if isinstance(section, SymbolTableSection))
-    symbols = (symbol for table in tables for symbol in table.iter_symbols() if symbol["st_info"]["type"] == kind)
-    mask = ~1 if kind == "STT_FUNC" else ~0  # a function's lowest bit marks Thumb code
-    return {s.name: range(s["st_value"] & mask, (s["st_value"] & mask) + s["st_size"]) for s in symbols}
+def _symbols(elf: ELFFile) -> tuple[dict[str, range], dict[str, range]]:
+    """The functions and the variables."""
+    functions, variables = {}, {}
+    table = next(iter(elf.iter_sections("SHT_SYMTAB")), None)
+    for symbol in table.iter_symbols() if isinstance(table, SymbolTableSection) else ():
+        kind, start, size = symbol["st_info"]["type"], symbol["st_value"], symbol["st_size"]
+        if kind == "STT_FUNC":
+            functions[symbol.name] = range(start & ~1, (start & ~1) + size)  # the lowest bit marks Thumb code
+        elif kind == "STT_OBJECT":
+            variables[symbol.name] = range(start, start + size)
+    return functions, variables
 
 
 def _code(elf: ELFFile) -> tuple[range, ...]:

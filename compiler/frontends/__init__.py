@@ -32,10 +32,10 @@ def load(
 ) -> Graph:
     """The verified graph of a path, of a file's bytes, or of a graph. Anything unsupported is refused."""
     graph = read(model, input_shapes=input_shapes, custom_operators=custom_operators)
-    if lines := [_objection(node, node.op) for node in graph.nodes if isinstance(node.op, Opaque)]:
-        count = f"{len(lines)} operator{'s' if len(lines) > 1 else ''}"
-        message = "\n".join([f"{_label(model)}: {count} cannot be compiled:", *lines, _ADVICE])
-        raise Refusal("unsupported-operator", message)
+    if objections := [_objection(node, node.op) for node in graph.nodes if isinstance(node.op, Opaque)]:
+        count = f"{len(objections)} operator{'s' if len(objections) > 1 else ''}"
+        lines = (line for objection in objections for line in objection)
+        raise Refusal("unsupported-operator", f"{_label(model)}: {count} cannot be compiled:", *lines, _ADVICE)
     try:
         _check_interface(graph)
         verify(graph)
@@ -76,11 +76,11 @@ def _read(content: bytes, path: Path | None, shapes: Mapping[str, Shape], custom
     return read_tflite(content, name, shapes, custom_operators)
 
 
-def _objection(node: Node, op: Opaque) -> str:
+def _objection(node: Node, op: Opaque) -> tuple[str, str]:
     def types(tensors: tuple[Tensor, ...]) -> str:
         return ", ".join(str(tensor.type) for tensor in tensors[:6]) + ", ..." * (len(tensors) > 6) or "nothing"
 
-    return f"  {describe_span(node.span)}: {op.reason}\n    it takes {types(node.inputs)} to {types(node.outputs)}"
+    return f"  {describe_span(node.span)}: {op.reason}", f"    it takes {types(node.inputs)} to {types(node.outputs)}"
 
 
 def _check_interface(graph: Graph) -> None:

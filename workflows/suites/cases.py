@@ -72,7 +72,8 @@ def _expanded(entry: Entry, folder: Path) -> Iterator[Case]:
     variants = list(map(_options, entry.options if isinstance(entry.options, list) else [entry.options]))
     toolchains: Sequence[str] = tuple(entry.toolchains or ()) or ("",)
     for model, board, toolchain, variant in product(models, _listed(entry.boards), toolchains, variants):
-        stem = model.stem if stems[model.stem] == 1 else Path(os.path.relpath(model, folder)).as_posix()
+        stem = model.stem if stems[model.stem] == 1 else _relative(model, folder)
+        stem = os.fsencode(stem).decode(errors="replace")  # the same in every locale, and fit for a lock file
         name = stem if entry.name is None else entry.name if len(models) == 1 else f"{entry.name}/{stem}"
         source = os.fspath(_path(board, folder)) if board.lower().endswith(".toml") else board
         found, options = find_board(source), own | variant | ({"toolchain": toolchain} if toolchain else {})
@@ -127,6 +128,11 @@ def _path(given: str, folder: Path) -> Path:
     if not (path := folder / _portable(given)).exists():
         raise ValueError(f"there is no {given!r} in {folder}")
     return path
+
+
+def _relative(path: Path, folder: Path) -> str:
+    """On Windows, none leads to another drive."""
+    return Path(os.path.relpath(path, folder) if path.anchor == folder.anchor else path).as_posix()
 
 
 def _portable(path: str) -> str:

@@ -38,7 +38,7 @@ class Finding:
 
 def failed_check(findings: Sequence[Finding]) -> CheckFailed:
     more = [f"and {len(findings) - _SHOWN} more"] if len(findings) > _SHOWN else []
-    return CheckFailed("npu-check", "\n".join([*map(str, findings[:_SHOWN]), *more]))
+    return CheckFailed("npu-check", *map(str, findings[:_SHOWN]), *more)
 
 
 def require_no_findings(findings: Sequence[Finding]) -> None:
