@@ -1,6 +1,6 @@
 """How long a regression suite takes, cold and warm, and how `host` scales. Needs MICROKILN_SHARED.
 
-python benchmarks/suite.py [suite] [host]
+python -m benchmarks.suite [suite] [host]
 """
 
 import json
@@ -11,16 +11,9 @@ import tempfile
 import time
 from pathlib import Path
 
-MODELS = Path(os.environ.get("MICROKILN_SHARED", Path(__file__).parents[2] / "shared"), "models").absolute()
-NAMES = [
-    "kws_ref_model",
-    "pretrainedResnet_quant",
-    "vww_96_int8",
-    "ad01_int8",
-    "str_ww_ref_model",
-    "person_detect",
-    "micro_speech_quantized",
-]
+from tests.support.environment import BENCHMARK_MODELS, SHARED
+
+MODELS = (SHARED / "models").absolute()
 BOARDS = ["mps2-an386", "mps2-an500", "corstone-300"]
 
 
@@ -39,13 +32,13 @@ def timed(label: str, cache: Path, *arguments: object) -> dict:
 
 
 def suite(folder: Path) -> None:
-    models = [str(MODELS / f"{name}.tflite") for name in NAMES]
+    models = [str(MODELS / f"{name}.tflite") for name in BENCHMARK_MODELS]
     (path := folder / "microkiln.toml").write_text(
         f"[[case]]\nmodel = {json.dumps(models)}\nboards = {json.dumps(BOARDS)}\n"
     )
     for warmth in ("cold", "warm"):
         result = timed(f"7 models on 3 boards, {warmth}", folder / "cache", "test", path, "-j", 2)
-        assert result["passed"] == len(NAMES) * len(BOARDS)
+        assert result["passed"] == len(BENCHMARK_MODELS) * len(BOARDS)
 
 
 def host(folder: Path) -> None:
