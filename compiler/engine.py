@@ -18,6 +18,7 @@ from microkiln.compiler.region import Region
 from microkiln.errors import InternalError, MicrokilnError, Refusal, origin
 
 _MAX_ENTRIES = 1024  # past which the one that has gone unused longest is dropped
+_RULE = "-" * 40
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class KernelCache:
         items = self.items()
         lines = ["=" * 40, f"CompileEngine dump, {len(items)} items cached"]
         for key, entry in items:
-            lines += ["-" * 40, f"target={key.target}", f"board={key.board.name}", f"use_count={entry.use_count}"]
+            lines += [_RULE, f"target={key.target}", f"board={key.board.name}", f"use_count={entry.use_count}"]
             lines += [f"func_name={entry.kernel.entry.stem}", str(entry.region).rstrip()]
         return "\n".join([*lines, "=" * 40, ""])
 
@@ -82,12 +83,11 @@ def _lower(region: Region, backend: Backend, board: Board) -> Kernel:
     except Exception as error:
         if isinstance(error, Refusal) and error.code == "npu-unreachable":  # about the board, not the region
             raise
-        rule, ours = "-" * 40, isinstance(error, MicrokilnError)
-        cause = str(error) if ours else f"{type(error).__name__}: {error} ({origin(error)})"
-        message = f"{backend.name} cannot lower {describe_span(region.span)}: {cause}\n{rule}\n{region}{rule}"
+        place, shown = f"{backend.name} cannot lower {describe_span(region.span)}", str(region).splitlines()
         if isinstance(error, MicrokilnError):
-            raise type(error)(error.code, message) from error
-        raise InternalError("lowering-failed", message) from error
+            raise type(error)(error.code, *error.within(place).message.split("\n"), _RULE, *shown, _RULE) from error
+        cause = f"{type(error).__name__}: {error} ({origin(error)})"
+        raise InternalError("lowering-failed", f"{place}: {cause}", _RULE, *shown, _RULE) from error
     return kernel
 
 

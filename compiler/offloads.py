@@ -7,7 +7,7 @@ from microkiln.compiler.ir.graph import Graph, SourceOp, Span, describe_span, jo
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.program import Program
 from microkiln.compiler.region import Part
-from microkiln.errors import Refusal
+from microkiln.errors import Refusal, printable
 
 _FOLDED, _REMOVED = "folded", "removed"
 
@@ -41,18 +41,18 @@ def describe_offloads(source: Graph, program: Program) -> str:
             members(target, frozenset(span))
     totals = [f"{target}: {count}" for target, count in Counter(target for _, target in placed).items()]
     heading = ["Total number of operators and distribution by targets", f"Total: {len({i for i, _ in placed})}"]
-    return "\n".join([*heading, *totals, "", *lines, ""])
+    return "\n".join([*heading, *totals, "", *map(printable, lines), ""])
 
 
 def require_target(program: Program, backend: str) -> None:
     if lines := list(_fallbacks(program, backend)):
-        raise Refusal("fallback", f"{program.graph.name}: not everything runs on {backend}:{''.join(lines)}")
+        raise Refusal("fallback", f"{program.graph.name}: not everything runs on {backend}:", *lines)
 
 
 def _fallbacks(program: Program, backend: str) -> Iterator[str]:
     for layer in program.steps:
         for part in layer.region.parts if layer.target != backend and not layer.is_transfer else ():
-            yield f"\n  {describe_span(part.span)} runs on {layer.target}: {why_not(part, backend)}"
+            yield f"  {describe_span(part.span)} runs on {layer.target}: {why_not(part, backend)}"
 
 
 def why_not(part: Part, backend: str) -> str:

@@ -48,15 +48,16 @@ class Option(Generic[T]):
 
 def convert_all(owner: str, options: dict[str, Option[Any]], given: dict[str, object]) -> dict[str, Value]:
     """A wrong name or type is refused with a list of the right ones."""
-    listing = "".join(f"\n  {name} ({o.kind}, default {o.default!r}): {o.help}" for name, o in options.items())
-    listing = f" The options are:{listing}" if options else " It has none."
+    listing = [f"  {name} ({each.kind}, default {each.default!r}): {each.help}" for name, each in options.items()]
+
+    def refusal(problem: str) -> Refusal:
+        return Refusal("bad-option", f"{problem}. {'The options are:' if options else 'It has none.'}", *listing)
+
     values = {}
     for name, value in given.items():
         if name not in options:
-            raise Refusal("bad-option", f"{owner} has no option {name!r}.{listing}")
+            raise refusal(f"{owner} has no option {name!r}")
         if (converted := options[name].convert(value)) is None:
-            raise Refusal(
-                "bad-option", f"{name} of {owner} must be of type {options[name].kind}, not {value!r}.{listing}"
-            )
+            raise refusal(f"{name} of {owner} must be of type {options[name].kind}, not {value!r}")
         values[name] = converted
     return values

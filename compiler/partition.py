@@ -39,8 +39,8 @@ def partition(graph: Graph, backends: Sequence[Backend]) -> Sequence[Region]:
             part = Part(f"{PortableC.name}.{node.op.name.lower()}", node.span, tuple(refusals[node]))
             owners[node] = Region((node,), node.outputs, PortableC.name, (part,))
     if orphans := [node for node in graph.nodes if node not in owners and not node.op.is_view]:
-        lines = (f"\n  {describe_span(node.span)}: {_why_not(refusals[node])}" for node in orphans)
-        raise Refusal("unsupported-operator", f"{graph.name}: no backend takes:{''.join(lines)}")
+        lines = (f"  {describe_span(node.span)}: {_why_not(refusals[node])}" for node in orphans)
+        raise Refusal("unsupported-operator", f"{graph.name}: no backend takes:", *lines)
     # Only a match's last node is used outside it, so the match can run in that node's place.
     regions = ((node, owners.get(node) or Region((node,), node.outputs)) for node in graph.nodes)
     matches = [region for node, region in regions if node is region.root]

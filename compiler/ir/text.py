@@ -1,4 +1,4 @@
-"""The graph as text, which prints and parses without loss. docs/architecture.md has the grammar."""
+"""The graph as text, which prints and parses without loss. docs/passes.md has the grammar."""
 
 import dataclasses
 import json

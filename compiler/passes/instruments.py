@@ -11,7 +11,7 @@ from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.text import print_graph
 from microkiln.compiler.passes.context import PassContext, PassInfo, PassInstrument, pass_names
 from microkiln.compiler.reference import evaluate, seeded_inputs, trace
-from microkiln.errors import CheckFailed
+from microkiln.errors import CheckFailed, printable
 
 
 @dataclass
@@ -67,11 +67,15 @@ class PassPrintingInstrument(PassInstrument):
 
     def run_before_pass(self, graph: Graph, info: PassInfo) -> None:
         if self.before & {info.name, "all"}:
-            print(f"Print IR before: {info.name}\n{print_graph(graph, constants=False)}")
+            _show(f"Print IR before: {info.name}", graph)
 
     def run_after_pass(self, graph: Graph, info: PassInfo) -> None:
         if self.after & {info.name, "all"}:
-            print(f"Print IR after: {info.name}\n{print_graph(graph, constants=False)}")
+            _show(f"Print IR after: {info.name}", graph)
+
+
+def _show(title: str, graph: Graph) -> None:
+    print(title, *map(printable, print_graph(graph, constants=False).split("\n")), sep="\n")
 
 
 class PassCheckingInstrument(PassInstrument):

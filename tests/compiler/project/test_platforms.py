@@ -14,8 +14,9 @@ from microkiln.cli import projects
 from microkiln.compiler.project import kinds
 from microkiln.compiler.project.firmware import boot_files
 from microkiln.errors import Refusal
-from tests.support.environment import CASES, ROOT, needs_arm_gcc, needs_host_gcc
+from tests.support.environment import CASES, needs_arm_gcc, needs_host_gcc
 from tests.support.firmware import PRELUDE, build_files
+from tests.support.manual import block_with
 from tests.support.projects import call, console_of, needs_cmake
 
 SMALL, NPU = CASES / "conv_no_bias.tflite", "corstone-300"
@@ -202,8 +203,7 @@ def test_a_kernels_hooks_run_the_npu(tmp_path, kernel, said):
     files |= dict.fromkeys(["zephyr/cache.h", "zephyr/init.h", "zephyr/irq.h", "semphr.h"], "")
     files |= {"zephyr/kernel.h": ONE_THREAD + ZEPHYR, "FreeRTOS.h": ONE_THREAD + FREERTOS}
     if kernel == "freertos":
-        page = (ROOT / "docs" / "projects.md").read_text("utf-8")
-        files["zephyr/npu.c"] = re.search(r'```c\n(#include "FreeRTOS.h".*?)```', page, re.S)[1]
+        files["zephyr/npu.c"] = block_with('#include "FreeRTOS.h"')
     main = """extern int (*const start)(void);
         int net_self_test(void (*)(const char *));
         int main(void) { return start() || net_self_test(microkiln_console_write); }\n"""
