@@ -1,13 +1,49 @@
-"""A slice of `benchmarks/soak.py`."""
+"""A slice of `benchmarks/soak.py`, and faults that it must see."""
+
+from dataclasses import replace
 
 import pytest
 
-from tests.support.environment import needs_host_gcc, needs_qemu
-from tests.support.soak import BOARDS, soak
+from microkiln.boards import find_board
+from microkiln.compiler.program import compile_graph
+from tests.support.environment import needs_host_gcc, needs_litert, needs_qemu
+from tests.support.soak import BOARDS, MODES, Setting, check, network, settings
+from tests.support.soak.sanitizers import under_sanitizers
 
+pytestmark = needs_litert
 NEEDS = {"host": [needs_host_gcc], "mps3-an547": [needs_qemu]}
+SLICE = [(seed, setting) for seed in range(14) for setting in settings(seed) if setting.board != "host" or seed < 8]
 
 
-@pytest.mark.parametrize("seed", [pytest.param(n, marks=NEEDS.get(BOARDS[n % len(BOARDS)], [])) for n in range(21)])
-def test_a_random_network_equals_the_reference(seed):
-    soak(seed)
+@pytest.mark.parametrize(
+    ("seed", "setting"), [pytest.param(*each, marks=NEEDS.get(each[1].board, [])) for each in SLICE]
+)
+def test_a_random_network_equals_the_reference(seed, setting):
+    check(*network(seed), setting if setting.board == "host" else replace(setting, toolchain="zig"))
+
+
+def test_the_seeds_reach_every_board_in_every_mode():
+    reached = {(each.board, each.mode) for seed in range(35) for each in settings(seed)}
+    assert reached == {(board, mode) for board in ("host", *BOARDS) for mode in MODES}
+
+
+@needs_host_gcc
+@pytest.mark.parametrize("seed", [0, 6], ids=["int8", "float32"])
+def test_a_slightly_wrong_answer_is_seen(seed, monkeypatch):
+    def wrong(program, inputs):
+        outputs = under_sanitizers(program, inputs)
+        return [each * 1.01 if each.dtype.kind == "f" else each ^ 1 for each in outputs]
+
+    monkeypatch.setattr("tests.support.soak.under_sanitizers", wrong)
+    with pytest.raises(AssertionError, match="y0 of sample 0"):
+        check(*network(seed), Setting("host", "balanced"))
+
+
+@needs_host_gcc
+def test_a_step_past_the_arena_is_seen():
+    graph, inputs = network(0)
+    program = compile_graph(graph, find_board("host"))
+    with pytest.raises(AssertionError, match="heap-buffer-overflow"):
+        under_sanitizers(
+            replace(program, plan=replace(program.plan, arena_bytes=program.plan.arena_bytes - 16)), inputs
+        )

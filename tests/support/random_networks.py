@@ -6,15 +6,13 @@ import numpy as np
 
 from microkiln.compiler import ops
 from microkiln.compiler.ir.graph import Graph, Node, Port, SourceOp, State
-from microkiln.compiler.ir.tensor import Quantization, Tensor, TensorType
+from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ir.verifier import verify
-from microkiln.compiler.ops.convolution import Weighted
-from microkiln.compiler.ops.rearrange import Transpose
 from microkiln.compiler.ops.window import Axis
 from tests.support.random_graphs import Random
 
 
-class _Network:
+class Network:
     def __init__(self, seed):
         self.random, self.nodes, self.states = Random(seed), [], []
         random = self.random
@@ -80,102 +78,32 @@ class _Network:
         self.states.append(State(before, after, self.random.generator.integers(-9, 9, before.shape).astype(np.int8)))
         return self.rows(joined, 1, data.shape[1])
 
-    def pad(self, data):
-        before, after = ((0, self.random.between(0, 2), self.random.between(0, 2), 0) for _ in range(2))
-        padded = self.add(ops.Pad(before, after, self.random.pick(data.zero_point, data.zero_point, -128)), data)
-        return self.random.pick(self.convolution, self.depthwise, self.pool, self.view)(padded)
+    def source(self):
+        return self.tensors[-min(len(self.tensors), self.random.pick(1, 1, 1, 1, 1, 1, 2, 3))]
 
-    def transpose(self, data):
-        order = self.random.pick((0, 2, 1, 3), (0, 3, 1, 2), (0, 2, 3, 1), (0, 1, 3, 2))
-        turned = self.random.pick(self.curve, self.view, self.residual)(self.add(Transpose(order), data))
-        return self.add(Transpose(self.random.pick(order, tuple(np.argsort(order).tolist()))), turned)
+    def usual_kinds(self):
+        return [self.convolution] * 3 + [self.depthwise] * 2 + [self.residual] * 2 + [self.pool, self.curve]
 
-    def gate(self, data):
-        mean = self.add(ops.Mean((1, 2), keep_dims=True), data)
-        weights = self.add(ops.Logistic(), mean, like=self.random.tensor((), 1 / 256, -128))
-        return self.add(ops.Mul(), *[data, weights][:: self.random.pick(1, -1)], like=data)
+    def graph(self, outputs):
+        nodes = tuple(replace(node, span=frozenset([SourceOp(n, node.op.name)])) for n, node in enumerate(self.nodes))
+        ports = tuple(Port(f"y{index}", tensor) for index, tensor in enumerate(outputs))
+        graph = Graph((Port("x", self.tensors[0]),), ports, nodes, states=tuple(self.states))
+        verify(graph)
+        return graph
 
-    def shift(self, data):
-        values = self.random.generator.integers(-128, 128, data.shape[self.random.between(1, 4) :]).astype(np.int8)
-        constant = Tensor.constant("constant", values, self.random.tensor((), data.scale).quantization)
-        return self.add(self.random.pick(ops.Add(), ops.Sub("relu")), data, constant)
-
-    def resize(self, data):
-        size = self.random.pick((2 * data.shape[1], 2 * data.shape[2]), (self.random.between(1, 12), 3))
-        return self.add(ops.ResizeNearestNeighbor(size), data) if max(size) < 30 else self.view(data)
-
-    def channels(self, data):
-        start = self.random.between(0, data.shape[3] - 1)
-        part = self.add(ops.Slice((0, 0, 0, start), (*data.shape[:3], data.shape[3] - start), (1,) * 4), data)
-        return self.add(ops.Concatenation(3), part, data) if data.shape[3] < 20 else part
-
-    def dense(self, data):
-        return self.weighted(
-            ops.FullyConnected("relu", keep_dims=True), data, (self.random.between(1, 12), data.shape[3])
-        )
-
-    def softmax(self, data):
-        return self.add(ops.Softmax(1.0), data, like=self.random.tensor((), 1 / 256, -128))
+    def finished(self):
+        used = {tensor for node in self.nodes for tensor in node.inputs}
+        return self.graph([tensor for tensor in self.tensors if tensor not in used or self.random.between(0, 20) == 0])
 
 
 def random_like(tensor, shape):
     return Tensor("tensor", replace(tensor.type, shape=shape))
 
 
-def random_network(seed, size=14, varied=False):
-    net = _Network(seed)
-    plain = [net.convolution] * 3 + [net.depthwise, net.depthwise, net.residual, net.residual, net.pool, net.curve]
-    kinds = plain + [net.view, net.cut, net.join, net.stream] * (seed % 3)
-    kinds += [net.pad, net.transpose, net.gate, net.shift, net.resize, net.channels, net.dense, net.softmax] * varied
+def random_network(seed, size=14):
+    net = Network(seed)
+    kinds = net.usual_kinds() + [net.view, net.cut, net.join, net.stream] * (seed % 3)
     while len(net.tensors) <= size:
-        data = net.tensors[-min(len(net.tensors), net.random.pick(1, 1, 1, 1, 1, 1, 2, 3))]
+        data = net.source()
         net.tensors.append(net.random.pick(*kinds)(data))
-    used = {tensor for node in net.nodes for tensor in node.inputs}
-    outputs = [tensor for tensor in net.tensors if tensor not in used or net.random.between(0, 20) == 0]
-    nodes = tuple(replace(node, span=frozenset([SourceOp(n, node.op.name)])) for n, node in enumerate(net.nodes))
-    ports = tuple(Port(f"y{index}", tensor) for index, tensor in enumerate(outputs))
-    graph = Graph((Port("x", net.tensors[0]),), ports, nodes, states=tuple(net.states))
-    verify(graph)
-    return graph
-
-
-def in_type(graph, dtype):
-    """The same network in float32, or in int16x8."""
-    new = {}
-
-    def real(tensor, values):
-        scales = np.reshape(
-            tensor.quantization.scales, [-1 if n == tensor.quantization.axis else 1 for n in range(values.ndim)]
-        )
-        return (values.astype(float) - tensor.zero_point) * scales
-
-    def stored(tensor, values):
-        steps = (values.astype(int) - tensor.zero_point) * 128
-        return np.asarray(real(tensor, values) if dtype == "float32" else steps).astype(dtype)
-
-    def activation(tensor):
-        if tensor not in new:
-            quantization = None if dtype == "float32" else Quantization.per_tensor(tensor.scale / 128, 0)
-            data = stored(tensor, tensor.data) if tensor.is_constant else None
-            new[tensor] = Tensor(tensor.name, TensorType(dtype, tensor.shape, quantization), data)
-        return new[tensor]
-
-    def converted(node):
-        op, data = node.op, node.inputs[0]
-        if isinstance(op, ops.Pad):
-            op = replace(op, value=stored(data, np.array(op.value)).item())
-        if not isinstance(op, Weighted):
-            return Node(op, tuple(map(activation, node.inputs)), (activation(node.output),), node.span)
-        _, weights, bias = node.inputs
-        biases = bias.values.astype(np.int64) * 128
-        if dtype == "float32":
-            biases = (bias.values * data.scale * np.array(weights.quantization.scales)).astype(dtype)
-            weights = Tensor.constant(weights.name, real(weights, weights.values).astype(dtype))
-        inputs = activation(data), weights, Tensor.constant(bias.name, biases)
-        return Node(op, inputs, (activation(node.output),), node.span)
-
-    ports = (tuple(Port(port.name, activation(port.tensor)) for port in side) for side in (graph.inputs, graph.outputs))
-    states = (State(activation(s.before), activation(s.after), stored(s.before, s.initial)) for s in graph.states)
-    result = Graph(*ports, tuple(map(converted, graph.nodes)), states=tuple(states))
-    verify(result)
-    return result
+    return net.finished()

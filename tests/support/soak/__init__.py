@@ -1,0 +1,87 @@
+"""The differential soak: a random network, on a board and in a mode, against the reference."""
+
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from microkiln.boards import find_board
+from microkiln.compiler.goal import OBJECTIVES, Goal
+from microkiln.compiler.program import compile_graph
+from microkiln.compiler.reference import Reference
+from microkiln.simulator.toolchain import Toolchain
+from microkiln.workflows.npu import with_npu
+from microkiln.workflows.simulate import simulate
+from tests.support.checks import STRICT_FLAGS
+from tests.support.npu_backend import TARGETS
+from tests.support.random_graphs import Random, hard_inputs
+from tests.support.soak.floats import rounded_tensors, tolerance
+from tests.support.soak.images import image_network
+from tests.support.soak.medleys import medley
+from tests.support.soak.sanitizers import under_sanitizers
+
+# Between them these have every backend. The NPU's is the largest, so it comes twice.
+BOARDS = "mps2-an386", "corstone-300", "mps3-an547", "generic-m0plus", "riscv32-virt", "corstone-300", "mps2-an500"
+LEAST_RAM = "least RAM"
+MODES = *OBJECTIVES, LEAST_RAM
+_KINDS = "int8", "medley", "int8", "int16", "medley", "int8", "float32", "medley"
+
+
+@dataclass(frozen=True)
+class Setting:
+    board: str
+    mode: str
+    toolchain: str = "gcc"
+    npu: tuple[str | None, str | None] = (None, None)  # its name and memory mode
+
+
+def network(seed):
+    """A graph, and its samples."""
+    kind, size = _KINDS[seed % len(_KINDS)], Random(seed).between(3, 9)
+    if kind == "medley":
+        graph, inputs = medley(seed, size)
+    else:
+        graph = image_network(seed, kind, size)
+        inputs = [each[:2] if kind != "float32" else each[:3:2] for each in hard_inputs(graph, seed)]
+    return replace(graph, name="soak"), inputs
+
+
+def settings(seed, everything=False):
+    """The host and one board, each in one mode. As 8 kinds, 7 boards and 5 modes have no common factor, any 280 seeds
+    in a row reach every combination."""
+    random = Random([seed, 1])
+    pairs = [("host", MODES[(seed + 1) % len(MODES)]), (BOARDS[seed % len(BOARDS)], MODES[seed % len(MODES)])]
+    for board, mode in product(dict.fromkeys(["host", *BOARDS]), MODES) if everything else pairs:
+        npu = random.pick(*TARGETS) if board == "corstone-300" else (None, None)
+        yield Setting(board, mode, "gcc" if board == "host" else random.pick("zig", "gcc"), npu)
+
+
+def check(graph, inputs, setting):
+    """Gives the program, if it is right."""
+    program, reference, rounded = _compiled(graph, setting), Reference(graph), rounded_tensors(graph)
+    if program.board.is_host:
+        outputs = under_sanitizers(program, inputs)
+    else:
+        simulation = simulate(program, inputs, Toolchain(setting.toolchain, program.board, STRICT_FLAGS))
+        assert all(profile.stack_bytes <= program.stack_bytes for profile in simulation.profiles)
+        outputs = simulation.outputs
+    allowed = dict.fromkeys(graph.outputs, 0)
+    for sample in range(len(inputs[0])):
+        values = reference.trace([each[sample, ...] for each in inputs])
+        for port, found in zip(graph.outputs, outputs, strict=True):
+            # A state carries the rounding of earlier samples.
+            allowed[port] = max(allowed[port] * bool(graph.states), tolerance(port.tensor, values, rounded))
+            wanted, context = values[port.tensor], f"{port.name} of sample {sample}"
+            if allowed[port]:
+                np.testing.assert_allclose(found[sample], wanted, rtol=0, atol=allowed[port], err_msg=context)
+            else:
+                np.testing.assert_array_equal(found[sample], wanted, err_msg=context)
+    return program
+
+
+def _compiled(graph, setting):
+    board = with_npu(find_board(setting.board), graph, *setting.npu)
+    board = board.on_unicorn if board.default_engine == "unicorn" else board
+    if setting.mode != LEAST_RAM:
+        return compile_graph(graph, board, goal=Goal(setting.mode))
+    return compile_graph(graph, board, goal=Goal(ram_limit=compile_graph(graph, board, goal=Goal("ram")).least_ram))

@@ -1,0 +1,50 @@
+"""Runs a program's host build under AddressSanitizer and UBSan."""
+
+import subprocess
+
+from microkiln.simulator.toolchain import Toolchain
+from microkiln.workflows.harness import Harnessed
+
+_FLAGS = "-std=c99", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"
+# The harness has guard bytes around its arena, where a stray read would go unseen. So the run gets a bare copy.
+_MAIN = """
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int run_in_a_copy(void *arena, void *state)
+{
+    void *copy = memcpy(malloc(%(NAME)s_ARENA_BYTES), arena, %(NAME)s_ARENA_BYTES);
+    const int status = %(name)s_run(copy, state);
+    memcpy(arena, copy, %(NAME)s_ARENA_BYTES);
+    free(copy);
+    return status;
+}
+#define %(name)s_run run_in_a_copy
+#include "firmware/main.c"
+
+static uint8_t request[%(request)d], reply[%(reply)d];
+
+int main(void)
+{
+    if (fread(request, 1, sizeof request, stdin) != sizeof request)
+        return 1;
+    microkiln_exchange(request, reply);
+    return fwrite(reply, 1, sizeof reply, stdout) != sizeof reply;
+}
+"""
+
+
+def under_sanitizers(program, inputs):
+    """The outputs."""
+    harnessed = Harnessed(program, Toolchain("gcc", program.board), trace=False)
+    request, count = harnessed.request(inputs), len(inputs[0])
+    sizes = {"request": len(request), "reply": count * harnessed.record.itemsize}
+    with harnessed.written() as folder:
+        model = "".join(f'#include "{name}"\n' for name in harnessed.sources if name != "firmware/main.c")
+        (folder / "all.c").write_text(model + _MAIN % {"name": program.name, "NAME": program.name.upper(), **sizes})
+        subprocess.run(["gcc", *_FLAGS, "all.c", "-o", "all"], cwd=folder, check=True)
+        environment = {"ASAN_OPTIONS": "detect_leaks=0"}
+        done = subprocess.run([folder / "all"], input=request, capture_output=True, env=environment)
+    assert done.returncode == 0, done.stderr.decode()[:1500]
+    return harnessed.decode(done.stdout, count).outputs
