@@ -1,10 +1,10 @@
 """Float depthwise convolutions: a run of outputs along the row is summed in registers, one channel at a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_dsp.common import MAX_OFFSET, in_bytes, padding_row, windowed_kernel
+from microkiln.compiler.backends.arm_dsp.common import MAX_OFFSET, WORD, in_bytes, padding_row, windowed_kernel
 from microkiln.compiler.backends.arm_dsp.depthwise_runs import Run, RunRows, Stretch, can_run, runs_of
 from microkiln.compiler.backends.arm_fpu.multiply import REACH, SAVED_WORDS, bound_bits
 from microkiln.compiler.ir.graph import Node
@@ -48,7 +48,8 @@ def lower(region: Region) -> Kernel:
     )
     stream = np.column_stack([node.inputs[2].values.ravel(), filters.reshape(len(filters), -1)]).ravel().view(np.uint32)
     entry = Function.of("depthwise", RunRows(window, stretches))
-    return windowed_kernel(entry, window, stream, padding_row(window, 0), pointers=window.rows.taps + SAVED_WORDS)
+    kernel = windowed_kernel(entry, window, stream, padding_row(window, 0), pointers=window.rows.taps + SAVED_WORDS)
+    return replace(kernel, constant_align=WORD)  # the padding is stored as bytes, and VLDR faults off a word
 
 
 def _lengths(window: Window) -> list[int]:

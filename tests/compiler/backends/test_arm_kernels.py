@@ -130,6 +130,19 @@ def test_floats_past_an_offsets_reach():
     check([*nodes, *(arm_layers.float_matmul(random, columns) for columns in (100, 100, 300, 300, 1100))], ArmFpu)
 
 
+@needs_qemu
+def test_float_padding_is_aligned_after_a_constant_of_odd_size():
+    """The last layer shares the first's weights, so its padding follows the second's three bytes."""
+    random = Random(0)
+    window = {"taps": (3, 3), "stride": (1, 1), "dilation": (1, 1), "same": True}
+    first = in_float(random, random.depthwise(depth=4, multiplier=1, size=(3, 4), **window))
+    second = random.convolution(depth=1, channels=1, groups=1, size=(3, 3), **window)
+    last = Node(first.op, (floats((1, 3, 5, 4)), *first.inputs[1:]), (floats((1, 3, 5, 4)),))
+    graph = graph_of([first, second, last])
+    inputs = [each.astype(port.tensor.type.dtype) for each, port in zip(exact_floats(graph), graph.inputs, strict=True)]
+    assert_matches_reference(graph, BOARD, engine="qemu", inputs=inputs)
+
+
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_quantising_around_every_tie(dtype):
     random, nodes, inputs = Random(7), [], []
