@@ -11,10 +11,11 @@ from microkiln.compiler.backends.ethos_u import EthosUBackend
 from microkiln.compiler.backends.registry import VIEW
 from microkiln.compiler.control import lower_control
 from microkiln.compiler.engine import KernelCache
-from microkiln.compiler.goal import Goal, arrange
+from microkiln.compiler.goal import Goal
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.kernel import Kernel
 from microkiln.compiler.layer import Layer
+from microkiln.compiler.memory.arrangement import arrange
 from microkiln.compiler.memory.checker import check_plan
 from microkiln.compiler.memory.plan import MemoryPlan
 from microkiln.compiler.memory.residents import Resident, with_transfers

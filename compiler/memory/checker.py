@@ -1,5 +1,7 @@
 """Replays a plan call by call, tracking whose bytes are where. It knows nothing of the planner's reasons."""
 
+import math
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -12,12 +14,12 @@ from microkiln.compiler.memory.plan import SCRATCH_ALIGN, MemoryPlan, Place, Str
 from microkiln.errors import InternalError
 
 
-class _Claim(NamedTuple):
-    """From `start` up to `stop`, each address holds the tensor's byte of that number less `base`."""
+class _Span(NamedTuple):
+    """From `start` up to `stop`, each address holds a tensor's byte of that number less `base`."""
 
     start: int
     stop: int
-    base: int
+    base: int = 0
 
 
 def check_plan(plan: MemoryPlan, graph: Graph, layers: Sequence[Layer]) -> None:
@@ -42,44 +44,66 @@ def check_plan(plan: MemoryPlan, graph: Graph, layers: Sequence[Layer]) -> None:
         memory.require(tensor, caller)
 
 
+class _Pool:
+    """Runs of bytes, in the order of their addresses. Each knows the tensors that it is a part of, and their bases."""
+
+    def __init__(self) -> None:
+        self._starts: list[float] = [-math.inf]
+        self._holders: list[dict[Tensor, int]] = [{}]
+
+    def write(self, span: _Span, tensor: Tensor | None) -> set[Tensor]:
+        """Gives the tensors that have lost bytes."""
+        if span.start >= span.stop:
+            return set()
+        first, end = self._split(span.start), self._split(span.stop)
+        lost = {each for holders in self._holders[first:end] for each in holders}
+        self._starts[first:end], self._holders[first:end] = [span.start], [{tensor: span.base} if tensor else {}]
+        for run in (first + 1, first):
+            if self._holders[run] == self._holders[run - 1]:
+                del self._starts[run], self._holders[run]
+        return lost
+
+    def share(self, span: _Span, view: Tensor) -> None:
+        first, end = self._split(span.start), self._split(span.stop)
+        for holders in self._holders[first:end]:
+            holders[view] = span.base
+
+    def holds(self, span: _Span, tensor: Tensor) -> bool:
+        runs = self._holders[bisect_right(self._starts, span.start) - 1 : bisect_left(self._starts, span.stop)]
+        return span.start == span.stop or all(holders.get(tensor) == span.base for holders in runs)
+
+    def _split(self, address: int) -> int:
+        """The run that starts there."""
+        run = bisect_left(self._starts, address)
+        if self._starts[run : run + 1] != [address]:
+            self._starts.insert(run, address)
+            self._holders.insert(run, dict(self._holders[run - 1]))
+        return run
+
+
 class _Memory:
     def __init__(self, plan: MemoryPlan) -> None:
         self.plan = plan
-        self.claims: dict[str, dict[Tensor, list[_Claim]]] = defaultdict(dict)  # by pointer
+        self.pools: dict[str, _Pool] = defaultdict(_Pool)  # by pointer
         self.destroyers: dict[Tensor, object] = {}
         self.constant_views: set[Tensor] = set()
 
-    def overwrite(self, place: Place | None, size: int, alignment: int, who: object) -> None:
-        end = {"arena": self.plan.arena_bytes, "state": self.plan.state_bytes}.get(place.pointer) if place else 0
-        if not place or place.offset < 0 or place.offset % alignment or (end is not None and place.offset + size > end):
-            where = f"at offset {place and place.offset}, which is misaligned or outside the arena"
-            raise _wrong(f"{who} writes {size} bytes {where}")
-        start, stop, held = place.offset, place.offset + size, self.claims[place.pointer]
-        for tensor, claims in list(held.items()):
-            if any(claim.start < stop and start < claim.stop for claim in claims):
-                before = (claim._replace(stop=min(claim.stop, start)) for claim in claims if claim.start < start)
-                after = (claim._replace(start=max(claim.start, stop)) for claim in claims if claim.stop > stop)
-                held[tensor], self.destroyers[tensor] = [*before, *after], who
-                if not held[tensor]:
-                    del held[tensor]
+    def write(self, pointer: str, span: _Span, who: object, tensor: Tensor | None = None) -> None:
+        size = {"arena": self.plan.arena_bytes, "state": self.plan.state_bytes}.get(pointer, math.inf)
+        if span.start < 0 or span.stop > size:
+            raise _wrong(f"{who} writes {span.stop - span.start} bytes at offset {span.start}, outside the {pointer}")
+        self.destroyers |= dict.fromkeys(self.pools[pointer].write(span, tensor), who)
 
-    def claim(self, tensor: Tensor, pointer: str, new: _Claim) -> None:
-        claims = self.claims[pointer].setdefault(tensor, [])
-        for old in [old for old in claims if old.base == new.base and (old.stop == new.start or old.start == new.stop)]:
-            claims.remove(old)
-            new = _Claim(min(old.start, new.start), max(old.stop, new.stop), new.base)
-        claims.append(new)
-
-    def spans(self, tensor: Tensor, place: Place, rows: range | None, row_bytes: int) -> Iterator[_Claim]:
+    def spans(self, tensor: Tensor, place: Place, rows: range | None, row_bytes: int) -> Iterator[_Span]:
         """Where those rows lie, or else the whole."""
         if rows is None:
-            yield _Claim(place.offset, place.offset + tensor.type.nbytes, place.offset)
+            yield _Span(place.offset, place.offset + tensor.type.nbytes, place.offset)
             return
         first, count = rows.start, self.plan.rings.get(tensor, rows.stop)
         while first < rows.stop:
             lap, base = first // count * count, place.offset - first // count * count * row_bytes
             end = min(rows.stop, lap + count)
-            yield _Claim(base + first * row_bytes, base + end * row_bytes, base)
+            yield _Span(base + first * row_bytes, base + end * row_bytes, base)
             first = end
 
     def store(self, tensor: Tensor, who: object, rows: range | None = None, row_bytes: int = 0) -> None:
@@ -87,16 +111,14 @@ class _Memory:
         if not place or place.offset % alignment_of(tensor):
             raise _wrong(f"{who} writes {tensor.name!r} at {place}, which is misaligned or nowhere")
         for span in self.spans(tensor, place, rows, row_bytes):
-            self.overwrite(Place(place.pointer, span.start), span.stop - span.start, 1, who)
-            self.claim(tensor, place.pointer, span)
+            self.write(place.pointer, span, who, tensor)
 
     def require(self, tensor: Tensor, who: object, rows: range | None = None, row_bytes: int = 0) -> None:
         if tensor.is_constant or tensor in self.constant_views:
             return
         place = self.plan.place(tensor) or Place("")
-        claims = self.claims[place.pointer].get(tensor, ())
         for span in self.spans(tensor, place, rows, row_bytes):
-            if not any(c.base == span.base and c.start <= span.start and span.stop <= c.stop for c in claims):
+            if not self.pools[place.pointer].holds(span, tensor):
                 fate = f"{self.destroyers[tensor]} overwrites" if tensor in self.destroyers else "nothing wrote"
                 raise _wrong(f"{who} needs {tensor.name!r}, which {fate}")
 
@@ -116,9 +138,9 @@ class _Memory:
             self.store(tensor, layer, span, row_bytes)
         if layer.scratch_bytes:
             offset = self.plan.scratch_offsets.get(layer)
-            self.overwrite(
-                None if offset is None else Place("arena", offset), layer.scratch_bytes, SCRATCH_ALIGN, layer
-            )
+            if offset is None or offset % SCRATCH_ALIGN:
+                raise _wrong(f"{layer} has its scratch at offset {offset}, which is misaligned or nowhere")
+            self.write("arena", _Span(offset, offset + layer.scratch_bytes), layer)
         for tensor, span, row_bytes in (*reads, *written):
             self.require(tensor, layer, span, row_bytes)
 
@@ -140,7 +162,7 @@ class _Memory:
         for tensor in layer.operands:
             self.require(tensor, layer)
         for span in layout.written():
-            self.overwrite(Place("arena", span.start), len(span), 1, layer)
+            self.write("arena", _Span(span.start, span.stop), layer)
         for tensor in layer.outputs:
             self.store(tensor, layer)
 
@@ -152,7 +174,7 @@ class _Memory:
             if (found and (found.pointer, found.offset)) != (place and (place.pointer, place.offset + at)):
                 raise _wrong(f"{layer} is a view of {source.name!r}, but lies elsewhere")
         if place:
-            self.claim(layer.output, place.pointer, next(self.spans(layer.output, place, None, 0)))
+            self.pools[place.pointer].share(next(self.spans(layer.output, place, None, 0)), layer.output)
         else:
             self.constant_views.add(layer.output)
 

@@ -1,48 +1,61 @@
 """Runs the branches of a graph in the order that keeps the fewest bytes live."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
 
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.passes.base import graph_pass
 
-_BEAM, _CHOICES = 12, 6
+_BEAM = 12  # orders that are kept after each step
+_CHOICES = 6  # of the nodes that are ready, for the next step of each
+
+# Nodes by number, as a linked list. Orders share the tails, so a step costs the same however wide the graph is.
+_Links: TypeAlias = "tuple[int, _Links] | None"
 
 
-@dataclass(frozen=True)
-class _Order:
+class _Order(NamedTuple):
     peak: int
     live: int
     done: int  # a bit for each node
-    ready: tuple[int, ...]
-    trail: "tuple[int, _Order] | None"
+    trail: _Links  # those nodes, the latest first
+    ready: _Links
 
 
 @graph_pass(opt_level=2)
 def order_for_memory(graph: Graph) -> Graph:
     """A beam search. The file's order stays unless another has a lower peak."""
-    if not all(node.op.has_reference for node in graph.nodes):  # Vela's memory plan, or a user's side effects
+    if not graph.has_reference:  # Vela's memory plan, or a user's side effects
         return graph
     search = _Search(graph)
     given, beam = search.start, [search.start]
     for number in range(len(graph.nodes)):
-        given = search.after(given, number)
+        given = search.run(given, number)
         found: dict[int, _Order] = {}
-        for order in (search.after(each, ready) for each in beam for ready in each.ready[:_CHOICES]):
+        for order in (longer for each in beam for longer in search.successors(each)):
             if order.done not in found or order.peak < found[order.done].peak:
                 found[order.done] = order
         beam = sorted(found.values(), key=lambda order: (order.peak, order.live))[:_BEAM]
     if beam[0].peak >= given.peak:
         return graph
-    nodes, order = [], beam[0]
-    while order.trail:
-        number, order = order.trail
+    nodes, trail = [], beam[0].trail
+    while trail:
+        number, trail = trail
         nodes.append(graph.nodes[number])
     return replace(graph, nodes=tuple(reversed(nodes)))
 
 
+def _linked(numbers: Sequence[int], tail: _Links = None) -> _Links:
+    for number in reversed(numbers):
+        tail = number, tail
+    return tail
+
+
 class _Search:
+    """Lists are by node. `needs` and `readers` have a bit for each node, as `done` has."""
+
     def __init__(self, graph: Graph) -> None:
         storage: dict[Tensor, Tensor] = {}
         readers: Counter[Tensor] = Counter()
@@ -61,11 +74,20 @@ class _Search:
         lasting = {storage.get(tensor, tensor) for tensor in graph.results} | {each.before for each in graph.states}
         self.readers = {t: bits for t, bits in readers.items() if not (t.is_constant or t in lasting)}
         live = sum(port.tensor.type.nbytes for port in graph.inputs)
-        self.start = _Order(live, live, 0, tuple(number for number, needs in enumerate(self.needs) if not needs), None)
+        self.start = _Order(live, live, 0, None, _linked([n for n, needs in enumerate(self.needs) if not needs]))
 
-    def after(self, order: _Order, number: int) -> _Order:
+    def run(self, order: _Order, number: int) -> _Order:
+        """Leaves `ready` as it was."""
         done, live = order.done | 1 << number, order.live + self.sizes[number]
         freed = sum(t.type.nbytes for t in self.reads[number] if t in self.readers and not self.readers[t] & ~done)
-        enabled = (user for user in self.users[number] if not self.needs[user] & ~done)
-        ready = (*enabled, *(each for each in order.ready if each != number))
-        return _Order(max(order.peak, live), live - freed, done, ready, (number, order))
+        return _Order(max(order.peak, live), live - freed, done, (number, order.trail), order.ready)
+
+    def successors(self, order: _Order) -> Iterator[_Order]:
+        passed_over: list[int] = []
+        rest = order.ready
+        while rest and len(passed_over) < _CHOICES:
+            number, rest = rest
+            longer = self.run(order, number)
+            enabled = [user for user in self.users[number] if not self.needs[user] & ~longer.done]
+            yield longer._replace(ready=_linked(enabled + passed_over, rest))
+            passed_over.append(number)

@@ -1,32 +1,33 @@
 """Gives buffers offsets, so that those that are live together overlap only as they may."""
 
-from collections import defaultdict
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
 
+import numpy as np
+
+from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.memory.lifetimes import Buffer
 from microkiln.compiler.memory.plan import ARENA_ALIGN, aligned
 
 Offsets = dict[Buffer, int]
 _Group = list[tuple[Buffer, int]]  # a buffer, and then those inside it with their offsets
 _Placed = tuple[Buffer, int]
-_EFFORT, _BISECTIONS = 120, 5  # the first is of a search: pairs of buffers compared, for each buffer
+_Range = tuple[int, int]  # of offsets, without its ends
+_EFFORT = 120  # of a search: pairs of buffers compared, for each buffer
+_BISECTIONS = 5
 _NEAR_ENOUGH = 1.005
-_PERIOD = 16  # layers, by which placed buffers are indexed
+_FEW = 16  # ranges, which are not worth joining
 
 
 def pack(buffers: Sequence[Buffer], least: int | None = None) -> Offsets:
     """No one order of placing is best for every graph, so a few compete. If none comes to `least`, a search follows."""
-    load: dict[int, int] = defaultdict(int)
-    for buffer in buffers:
-        for step in buffer.steps:
-            load[step] += buffer.size
+    loads = _peak_loads(buffers)
     # Pinned buffers may overlap, so their sizes do not add up.
     pinned_top = max((buffer.pin + buffer.size for buffer in buffers if buffer.pin is not None), default=0)
-    peak = aligned(pinned_top or least or max(load.values(), default=0), ARENA_ALIGN)
+    peak = aligned(pinned_top or least or max(loads.values(), default=0), ARENA_ALIGN)
     orders: list[Callable[[Buffer], tuple[int, int]]] = [
         lambda buffer: (-buffer.size, buffer.first),
-        lambda buffer: (-max((load[step] for step in buffer.steps), default=0), -buffer.size),
+        lambda buffer: (-loads[buffer], -buffer.size),
         lambda buffer: (buffer.first, -buffer.size),
     ]
     best = min((_greedily(_groups(sorted(buffers, key=order)), peak) for order in orders), key=top)
@@ -46,6 +47,15 @@ def top(offsets: Offsets) -> int:
     return max((offset + buffer.size for buffer, offset in offsets.items()), default=0)
 
 
+def _peak_loads(buffers: Sequence[Buffer]) -> dict[Buffer, int]:
+    """The most bytes that are live at once during each one's life."""
+    lives = {buffer: slice(buffer.first + 1, buffer.last + 2) for buffer in buffers}  # inputs live from step -1
+    load = np.zeros(max((life.stop for life in lives.values()), default=0), np.int64)
+    for buffer, life in lives.items():
+        load[life] += buffer.size
+    return {buffer: int(load[life].max(initial=0)) for buffer, life in lives.items()}
+
+
 def _groups(buffers: Iterable[Buffer]) -> list[_Group]:
     groups: dict[Buffer, _Group] = {}
     for buffer in sorted(buffers, key=lambda each: each.pin is None):
@@ -60,22 +70,56 @@ def _first(group: _Group) -> int:
     return min(buffer.first for buffer, _ in group)
 
 
-def _gaps(group: _Group, placed: Iterable[_Placed], limit: float) -> Iterator[tuple[int, float]]:
-    """Each range of offsets that it can have, up to `limit`: the lowest, which is aligned, and the highest."""
-    barred = sorted(
+def _barred(group: _Group, placed: Iterable[_Placed]) -> list[_Range]:
+    """The offsets that the placed buffers deny it."""
+    return [
         (start - at + low, start - at + high)
         for other, start in placed
         for each, at in group
         if max(each.first, other.first) <= min(each.last, other.last)
         for low, high in each.barred.get(other, [(-each.size, other.size)])
-    )
+    ]
+
+
+def _gaps(barred: Iterable[_Range], align: int, limit: float) -> Iterator[tuple[int, float]]:
+    """Each range of offsets that is left, up to `limit`: the lowest, which is aligned, and the highest."""
     offset = 0
-    for low, high in barred:
+    for low, high in sorted(barred):
         if offset <= min(low, limit):
             yield offset, min(low, limit)
-        offset = max(offset, aligned(high, group[0][0].align))
+        offset = max(offset, aligned(high, align))
     if offset <= limit:
         yield offset, limit
+
+
+class _Arena:
+    """The buffers that are placed so far. They are kept as arrays too, since thousands may be live at once."""
+
+    def __init__(self, capacity: int) -> None:
+        self.offsets: Offsets = {}
+        self._columns: dict[Buffer, int] = {}
+        self._table = np.zeros((4, capacity), np.int64)
+
+    def place(self, buffer: Buffer, offset: int) -> None:
+        self._columns[buffer], self.offsets[buffer] = len(self._columns), offset
+        self._table[:, self._columns[buffer]] = buffer.first, buffer.last, offset, offset + buffer.size
+
+    def barred(self, buffer: Buffer, at: int) -> list[_Range]:
+        """As `_barred`, for one member of a group, and with ranges that overlap joined."""
+        firsts, lasts, starts, stops = self._table[:, : len(self._columns)]
+        is_met = np.maximum(firsts, buffer.first) <= np.minimum(lasts, buffer.last)
+        partners = [(other, self.offsets[other]) for other in buffer.barred if other in self.offsets]
+        is_met[[self._columns[other] for other, _ in partners]] = False
+        return _barred([(buffer, at)], partners) + _joined(starts[is_met] - at - buffer.size, stops[is_met] - at)
+
+
+def _joined(lows: Array, highs: Array) -> list[_Range]:
+    if len(lows) > _FEW:
+        order = np.argsort(lows)
+        lows, highs = lows[order], np.maximum.accumulate(highs[order])
+        is_apart = highs[:-1] <= lows[1:]
+        lows, highs = lows[np.append(True, is_apart)], highs[np.append(is_apart, True)]
+    return list(zip(lows.tolist(), highs.tolist(), strict=True))
 
 
 def _greedily(groups: Sequence[_Group], peak: int) -> Offsets:
@@ -83,23 +127,15 @@ def _greedily(groups: Sequence[_Group], peak: int) -> Offsets:
 
     Using both ends keeps the free space in one piece, which is all that a chain of layers needs.
     """
-    offsets: Offsets = {}
-    live: dict[int, list[_Placed]] = defaultdict(list)
+    arena = _Arena(sum(map(len, groups)))
     for group in groups:
-        leader = group[0][0]
-        met = dict.fromkeys(chain.from_iterable(live[period] for each, _ in group for period in _periods(each)))
-        gaps = list(_gaps(group, met, float("inf")))
+        leader, barred = group[0][0], (each for member in group for each in arena.barred(*member))
+        lowest = [low for low, _ in _gaps(barred, leader.align, math.inf)]
         highest = (peak - leader.size) // leader.align * leader.align
-        offset = highest if gaps[0][0] and gaps[-1][0] <= highest else gaps[0][0]
+        offset = highest if lowest[0] and lowest[-1] <= highest else lowest[0]
         for each, at in group:
-            offsets[each] = offset + at if each.pin is None else each.pin
-            for period in _periods(each):
-                live[period].append((each, offsets[each]))
-    return offsets
-
-
-def _periods(buffer: Buffer) -> range:
-    return range(buffer.first // _PERIOD, buffer.last // _PERIOD + 1)
+            arena.place(each, offset + at if each.pin is None else each.pin)
+    return arena.offsets
 
 
 def _search(groups: Sequence[_Group], size: int) -> Offsets | None:
@@ -111,7 +147,7 @@ def _search(groups: Sequence[_Group], size: int) -> Offsets | None:
         if (index, live) in seen:
             return live, []
         seen.add((index, live))
-        gaps = _gaps(groups[index], live, limit)
+        gaps = _gaps(_barred(groups[index], live), leader.align, limit)
         ends = {end for low, high in gaps for end in (low, int(high) // leader.align * leader.align)}
         return live, sorted(ends, key=lambda offset: (min(offset, limit - offset), offset), reverse=True)
 

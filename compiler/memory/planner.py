@@ -1,7 +1,6 @@
 """Turns layers, and the way in which they are to run, into a plan of the arena."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import combinations
 
 import numpy as np
 
@@ -12,7 +11,8 @@ from microkiln.compiler.layer import Layer
 from microkiln.compiler.memory.lifetimes import Buffer, tensor_buffers
 from microkiln.compiler.memory.packing import Offsets, pack, top
 from microkiln.compiler.memory.plan import ARENA_ALIGN, SCRATCH_ALIGN, Block, MemoryPlan, Place, Strips, aligned
-from microkiln.compiler.memory.staging import Stage, Staging
+from microkiln.compiler.memory.stages import Stage
+from microkiln.compiler.memory.staging import Staging
 from microkiln.errors import Refusal
 
 
@@ -123,12 +123,16 @@ def _pinned(layers: Sequence[Layer], tensors: dict[Tensor, Buffer]) -> list[Buff
             pinned[tensors[tensor]] = layer
         for span in layer.layout.written() if layer.layout else ():
             pinned[Buffer(len(span), 1, step, step, span.start)] = layer
-    for early, late in combinations(sorted(pinned, key=lambda buffer: (buffer.first, buffer.last)), 2):
-        assert early.pin is not None and late.pin is not None
-        # Only a layer with a layout may write over its own inputs.
-        handed_over = early.last == late.first >= 0 and layers[late.first].layout
-        if early.last >= late.first and -early.size < early.pin - late.pin < late.size and not handed_over:
-            raise _contradiction(pinned[late])
+    live: list[Buffer] = []
+    for late in sorted(pinned, key=lambda buffer: (buffer.first, buffer.last)):
+        live = [early for early in live if early.last >= late.first]
+        for early in live:
+            assert early.pin is not None and late.pin is not None
+            # Only a layer with a layout may write over its own inputs.
+            handed_over = early.last == late.first >= 0 and layers[late.first].layout
+            if -early.size < early.pin - late.pin < late.size and not handed_over:
+                raise _contradiction(pinned[late])
+        live.append(late)
     return list(pinned)
 
 
