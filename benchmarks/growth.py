@@ -6,6 +6,7 @@ import sys
 import time
 
 import microkiln
+from benchmarks.graph_shapes import SHAPES, graph_of
 from microkiln.compiler import ops
 from microkiln.compiler.ir.graph import Graph, Node, Port
 from tests.support.random_graphs import Random
@@ -33,7 +34,7 @@ def model(shape: str, size: int) -> bytes:
 
 
 def measure(shape: str, board: str, size: str) -> None:
-    content, compile_ = model(shape, int(size)), microkiln.compile
+    content, compile_ = (graph_of if shape in SHAPES else model)(shape, int(size)), microkiln.compile
     start = time.process_time()
     compile_(content, board, project="sources")
     print(time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
@@ -41,7 +42,7 @@ def measure(shape: str, board: str, size: str) -> None:
 
 def main() -> None:
     print("| Graph | Board | 200 operators | 2,000 operators | Time ratio |\n|---|---|--:|--:|--:|")
-    for shape in ("chain", "branching"):
+    for shape in ("chain", "branching", *SHAPES):
         for board in ("mps2-an386", "corstone-300"):
             command = [sys.executable, "-m", "benchmarks.growth", shape, board]
             small, large = (

@@ -17,7 +17,7 @@ from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 Planner = Callable[[Graph, Sequence[Resident]], tuple[Sequence[Layer], MemoryPlan]]
-_FRAME_BYTES = 192  # of the two functions that each level adds, with 8 more for each operand
+_FRAME_BYTES = 192  # of the two functions that each level adds, with 16 more for each operand
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,8 @@ def lower_control(region: Region, optimize: Callable[[Graph], Graph], plan: Plan
     given = [Place(f"given{index}", is_const=True) for index in range(len(node.inputs))]
     results = [Place(f"result{index}") for index in range(len(node.outputs))]
     homes = [*given[: -len(results)], *results] if isinstance(op, While) else given[1:]
-    constants, parts, kernels, scratch = bytearray(), [], [], 0
+    constants, parts, scratch = bytearray(), [], 0
+    inner: list[Layer] = []
 
     def store(_role: str, values: Array, align: int) -> Place:
         constants.extend(bytes(-len(constants) % max(align, 8)) + values.tobytes())
@@ -63,9 +64,10 @@ def lower_control(region: Region, optimize: Callable[[Graph], Graph], plan: Plan
         steps = [calls.call(layer, layer.kernel, layer.kernel.entry) for layer in layers if layer.kernel]
         result = calls.place(graph.outputs[0].tensor) if is_condition else None
         parts.append(_Part(tuple((Function.of("step", call), call) for call in steps), result))
-        kernels += [layer.kernel for layer in layers if layer.kernel]
+        inner += layers
         scratch = max(scratch, memory.arena_bytes)
 
+    kernels = [layer.kernel for layer in inner if layer.kernel]
     sizes = tuple(tensor.type.nbytes for tensor in node.outputs)
     template = _Control(isinstance(op, While), len(given), sizes, tuple(parts), bool(constants), bool(scratch))
     return Kernel(
@@ -74,7 +76,7 @@ def lower_control(region: Region, optimize: Callable[[Graph], Graph], plan: Plan
         1,
         {"constants": np.frombuffer(bytes(constants), np.uint8)} if constants else {},
         scratch,
-        _FRAME_BYTES + 16 * (len(given) + len(results)) + max((each.stack_bytes for each in kernels), default=0),
+        _FRAME_BYTES + 16 * (len(given) + len(results)) + max((layer.stack_bytes for layer in inner), default=0),
         max([8, *(each.constant_align for each in kernels)]),
         returns_status=True,
         headers={name: text for each in kernels for name, text in each.headers.items()},

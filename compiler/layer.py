@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from microkiln.compiler.backends.registry import VIEW
 from microkiln.compiler.ir.graph import describe_span
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.kernel import Kernel, Layout, Schedule
 from microkiln.compiler.ops import Copy
-from microkiln.compiler.region import Region
+from microkiln.compiler.region import VIEW, Region
 
 Pieces = tuple[tuple[Tensor, int], ...]
+_USUAL_TENSORS = 4  # among a layer's operands, and among its outputs, that the usual frames have room for
+_TENSOR_BYTES = 64  # of stack for each further one: its rows, their copy as an argument, and the kernel's place in them
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +83,12 @@ class Layer:
     @property
     def scratch_bytes(self) -> int:
         return self.kernel.scratch_bytes if self.kernel else 0
+
+    @property
+    def stack_bytes(self) -> int:
+        """Beyond the frames that every model is allowed."""
+        further = sum(len(side[_USUAL_TENSORS:]) for side in (self.operands, self.outputs)) if self.walks_rows else 0
+        return (self.kernel.stack_bytes if self.kernel else 0) + further * _TENSOR_BYTES
 
     @property
     def title(self) -> str:

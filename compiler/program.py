@@ -2,18 +2,18 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from microkiln.boards import Board
 from microkiln.compiler.backends import backends_for, cpu_backend
 from microkiln.compiler.backends.base import Backend
-from microkiln.compiler.backends.ethos_u import EthosUBackend
 from microkiln.compiler.engine import KernelCache
 from microkiln.compiler.goal import Goal
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.layer import Layer
+from microkiln.compiler.lowering import Lowered, Lowering, after_partition, is_on_npu, stack_bytes
 from microkiln.compiler.memory.ordering import order_for_memory
 from microkiln.compiler.memory.plan import MemoryPlan, Strips
 from microkiln.compiler.memory.residents import Resident, house_states
@@ -21,7 +21,6 @@ from microkiln.compiler.passes import optimize
 from microkiln.compiler.passes.base import Sequential
 from microkiln.compiler.passes.context import PassContext
 from microkiln.compiler.passes.spans import unique_spans
-from microkiln.compiler.planning import Planned, Planning, after_partition, stack_bytes
 from microkiln.errors import Refusal
 
 _MAX_NAME = 64
@@ -50,7 +49,7 @@ class Program:
 
     @property
     def uses_npu(self) -> bool:
-        return any(layer.target == EthosUBackend.name for layer in self.layers)
+        return any(is_on_npu(layer) for layer in self.layers)
 
     @property
     def entry(self) -> str:
@@ -60,16 +59,19 @@ class Program:
     @property
     def trace(self) -> list[tuple[Tensor, int]]:
         """Each call of the trace hook in a run: the tensor, and how many more of its bytes it is given."""
-        calls, plan = [], self.plan
+        calls, plan = list[tuple[Tensor, int]](), self.plan
         for step in plan.order(len(self.layers)):
-            for index, rows in step.calls() if isinstance(step, Strips) else ():
-                if (layer := self.layers[index]).kernel and layer.output in plan.rings:
-                    calls += [(layer.output, layer.output.type.nbytes // layer.kernel.rows)] * len(rows)
-            ended = (
-                t for index in (step.layers if isinstance(step, Strips) else [step]) for t in self.layers[index].outputs
-            )
-            calls += [(t, t.type.nbytes) for t in ended if plan.place(t) and t not in plan.rings]
+            if isinstance(step, Strips):
+                calls += self._rows_traced(step)
+            for index in step.layers if isinstance(step, Strips) else [step]:
+                whole = (each for each in self.layers[index].outputs if plan.place(each) and each not in plan.rings)
+                calls += [(tensor, tensor.type.nbytes) for tensor in whole]
         return calls
+
+    def _rows_traced(self, strips: Strips) -> Iterator[tuple[Tensor, int]]:
+        for index, rows in strips.calls():
+            if (layer := self.layers[index]).kernel and layer.output in self.plan.rings:
+                yield from [(layer.output, layer.output.type.nbytes // layer.kernel.rows)] * len(rows)
 
     def symbol(self, layer: Layer) -> str:
         return f"{self.name}_layer_{layer.index}"
@@ -91,37 +93,38 @@ def compile_graph(
         graph = unique_spans(graph)
 
     goal, (residents, state_bytes) = goal or Goal(), house_states(graph)
-    planning = Planning(board, backends, cache, goal)
-    layers, plan, least_ram = _within_limit(planning, graph, residents, state_bytes)
+    lowering = Lowering(board, backends, cache, goal)
+    layers, plan, least_ram = _within_limit(lowering, graph, residents, state_bytes)
     model_hash = source.file_hash or hashlib.sha256(str(source).encode()).hexdigest()
     used = tuple(backend for backend in backends if any(layer.target == backend.name for layer in layers))
     return Program(prefix, board, used, cpu_backend(backends).name, model_hash, graph, layers, plan, least_ram)
 
 
-def _within_limit(planning: Planning, graph: Graph, residents: Sequence[Resident], state_bytes: int) -> Planned:
+def _within_limit(lowering: Lowering, graph: Graph, residents: Sequence[Resident], state_bytes: int) -> Lowered:
     """Under a limit on RAM, kernels with less scratch may fit where the usual ones do not, or faster ones may."""
-    goal, board = planning.goal, planning.board
+    goal, board = lowering.goal, lowering.board
 
-    def with_kernels(kernels: str | None) -> Planned:
-        return replace(planning, goal=replace(goal, kernels=kernels)).plan(graph, residents, state_bytes)
+    def with_kernels(kernels: str | None) -> Lowered:
+        return replace(lowering, goal=replace(goal, kernels=kernels)).lower(graph, residents, state_bytes)
 
-    planned = with_kernels(goal.kernels)
+    lowered = with_kernels(goal.kernels)
     if goal.ram_limit is None:
-        return planned
-    if planned.least_ram > goal.ram_limit:
-        planned = min(planned, with_kernels("ram"), key=lambda each: each.least_ram)
-    elif goal.optimize == "balanced" and not (goal.kernels or planned.plan.strips or board.npu or board.is_host):
+        return lowered
+    if lowered.least_ram > goal.ram_limit:
+        lowered = min(lowered, with_kernels("ram"), key=lambda each: each.least_ram)
+    elif goal.optimize == "balanced" and not (goal.kernels or lowered.plan.strips or board.npu or board.is_host):
         fast = with_kernels("speed")
-        constants = sum(each.nbytes for x in fast.layers if x.kernel for each in x.kernel.constants.values())
+        kernels = (layer.kernel for layer in fast.layers if layer.kernel)
+        constants = sum(values.nbytes for kernel in kernels for values in kernel.constants.values())
         if fast.least_ram <= goal.ram_limit and not fast.plan.strips and 2 * constants < board.placement.constants.size:
-            planned = fast._replace(least_ram=planned.least_ram)
-    if planned.least_ram > goal.ram_limit and not goal.is_estimate:
+            lowered = fast._replace(least_ram=lowered.least_ram)
+    if lowered.least_ram > goal.ram_limit and not goal.is_estimate:
         raise Refusal(
             "does-not-fit",
             f"{graph.name} does not fit in {goal.ram_limit:,} bytes of RAM; the smallest limit that would do is "
-            f"{planned.least_ram:,} (--ram-limit {planned.least_ram})",
+            f"{lowered.least_ram:,} (--ram-limit {lowered.least_ram})",
         )
-    return planned
+    return lowered
 
 
 def passes_for(backends: tuple[Backend, ...]) -> list[str]:

@@ -29,7 +29,7 @@ def trace(
     values = {port.tensor: value for port, value in zip(graph.inputs, inputs, strict=True)}
     values |= carried or {state.before: state.initial for state in graph.states}
     for node in graph.nodes:
-        operands = [_value(tensor, values) for tensor in node.inputs]
+        operands = [value_of(tensor, values) for tensor in node.inputs]
         values.update(zip(node.outputs, evaluator(node, operands), strict=True))
     return values
 
@@ -51,15 +51,15 @@ class Reference:
 
     def trace(self, inputs: Sequence[Array]) -> dict[Tensor, Array]:
         values = trace(self._graph, inputs, self._evaluator, self._carried)
-        self._carried = {state.before: _value(state.after, values) for state in self._graph.states}
+        self._carried = {state.before: value_of(state.after, values) for state in self._graph.states}
         return values
 
     def evaluate(self, inputs: Sequence[Array]) -> list[Array]:
         values = self.trace(inputs)
-        return [_value(port.tensor, values) for port in self._graph.outputs]
+        return [value_of(port.tensor, values) for port in self._graph.outputs]
 
 
-def _value(tensor: Tensor, values: Mapping[Tensor, Array]) -> Array:
+def value_of(tensor: Tensor, values: Mapping[Tensor, Array]) -> Array:
     return tensor.values if tensor.is_constant else values[tensor]
 
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from microkiln.compiler.ir.graph import Graph, Node, Port, Span, joint_span
+from microkiln.compiler.ir.printer import print_graph
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.ir.text import print_graph
 from microkiln.compiler.patterns import Refused
+
+VIEW = "view"  # the target of a region that needs no code
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Region:
     def graph(self) -> Graph:
         inputs = tuple(Port(tensor.name, tensor) for tensor in self.inputs if not tensor.is_constant)
         outputs = tuple(Port(tensor.name, tensor) for tensor in self.outputs)
-        return Graph(inputs, outputs, self.nodes, self.backend or "view")
+        return Graph(inputs, outputs, self.nodes, self.backend or VIEW)
 
     @cached_property
     def structure(self) -> Hashable:

@@ -1,6 +1,7 @@
 """How far a right answer may lie from another right answer."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops.control import Control
+from microkiln.compiler.ops.detection import DetectionPostProcess
 
 Arithmetic = Literal["integer", "float", "hybrid"]
 
@@ -17,13 +19,15 @@ SHARES: dict[Arithmetic, float] = {"integer": 0, "float": 1e-4, "hybrid": 3e-2}
 _FLOOR = 1e-7
 
 
+@lru_cache(maxsize=2)  # since it is asked for each tensor
 def arithmetic_of(graph: Graph, is_foreign: bool = True) -> Arithmetic:
     """Conversions to and from float are exact, so float ports around an integer core leave it "integer".
 
     Hybrid layers are float ones to microkiln, so they count only against another runtime's, `is_foreign`, answers.
     """
     in_float = [node for node in _all_nodes(graph) if _computes_in_float(node)]
-    if is_foreign and any(_is_quantized_weight(tensor) for node in in_float for tensor in node.inputs):
+    weighing = (node for node in in_float if not isinstance(node.op, DetectionPostProcess))
+    if is_foreign and any(_is_quantized_weight(tensor) for node in weighing for tensor in node.inputs):
         return "hybrid"
     return "float" if in_float else "integer"
 
@@ -43,7 +47,8 @@ def _all_nodes(graph: Graph) -> Iterator[Node]:
 
 
 def _computes_in_float(node: Node) -> bool:
-    return not node.op.is_view and any(map(_is_float, node.inputs)) and any(map(_is_float, node.outputs))
+    takes_floats = any(map(_is_float, node.inputs)) or isinstance(node.op, DetectionPostProcess)  # which makes its own
+    return not node.op.is_view and takes_floats and any(map(_is_float, node.outputs))
 
 
 def _is_float(tensor: Tensor) -> bool:

@@ -22,7 +22,7 @@ from microkiln.compiler.project.tflite.flatbuffer import serialize
 from microkiln.workflows.diagnosis.reproduction import save_reproduction
 from microkiln.workflows.suites.lock import lock_path, read_lock
 from tests.support.environment import needs_make
-from tests.support.projects import build_with, console_of, needs_cmake
+from tests.support.projects import build_with, call, console_of, needs_cmake
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs files with such names")
 
@@ -81,6 +81,33 @@ def test_such_a_project_builds_and_passes(folder, tool):
     assert (
         console_of(microkiln.build(target) if tool == "microkiln" else build_with(tool, target, "zig"), M0) == "PASS\n"
     )
+
+
+def test_a_boards_name_leaves_xml_and_commands_whole(tmp_path):
+    (board := tmp_path / "a--b;c(d).toml").write_text('extends = "nano33ble"')
+    pack, make = (microkiln.compile(graph_named("x"), board, project=kind).files for kind in ("cmsis-pack", "make"))
+    assert "a--b" in ElementTree.fromstring(pack["microkiln.g.pdsc"]).findtext("description")
+    (command,) = (line for line in make["README.md"].splitlines() if "microkiln run" in line)
+    assert list(shlex.shlex(command, posix=True, punctuation_chars=True))[-2:] == ["--board", board.name]
+
+
+def test_tensors_named_like_keywords_and_macros_are_fields_in_c_and_cpp(tmp_path):
+    names = ["int", "asm", "namespace", "NULL", "linux", "INT8_MAX", "KEEP", "G_ARENA_BYTES", "MICROKILN_OK", "_Bool"]
+    names += ["__LINE__", "workspace", "a.b", "a:b", "A_B", "", "\u4e2d", "1"]
+    ports = [f"input %{json.dumps(name)}: int8[4]" for name in names]
+    graph = microkiln.parse_graph("\n".join(["graph g", *ports, "output %int"]))
+    folder = microkiln.compile(graph, "host", project="mlf").write(tmp_path) / "codegen" / "host"
+    compiler = sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-freestanding", "-Iinclude", "-o", "out.o"
+    for language, source in (("c", "src/g_lib1.c"), ("c++", "include/tvmgen_g.h")):
+        call(folder, *compiler, "-c", "-x", language, source)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("stdint", "cmake"), ("Arduino", "arduino"), ("profile", "zephyr"), ("tvm", "mlf")]
+)
+def test_a_name_that_the_platform_has_taken_is_refused(name, kind):
+    with pytest.raises(microkiln.MicrokilnError, match="choose another --name"):
+        microkiln.compile(graph_named("x"), "nano33ble", project=kind, name=name)
 
 
 def test_the_terminal_and_the_pages(folder, capfd):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
+from microkiln.compiler.ir.printer import print_graph
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
 
 
@@ -131,8 +132,6 @@ class Graph:
         return replace(self, outputs=outputs, states=states)
 
     def __str__(self) -> str:
-        from microkiln.compiler.ir.text import print_graph
-
         return print_graph(self)
 
 
@@ -144,3 +143,7 @@ def describe_span(span: Span) -> str:
     """For example `operator 3 (CONV_2D)`."""
     listed = ", ".join(f"{source.index} ({source.name})" for source in sorted(span))
     return f"operator{'s' if len(span) > 1 else ''} {listed}" if span else "no source operator"
+
+
+def describe_node(node: Node) -> str:
+    return describe_span(node.span) if node.span else node.op.name

@@ -1,76 +1,18 @@
-"""The graph as text, which prints and parses without loss. docs/passes.md has the grammar."""
+"""Reads a graph from the text that `str` makes of it. docs/passes.md has the grammar."""
 
 import dataclasses
 import json
-import re
-from functools import partial
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from microkiln.compiler.ir.graph import Graph, Node, Operator, Port, SourceOp, State
+from microkiln.compiler.ir.printer import WORD
 from microkiln.compiler.ir.tensor import Array, Quantization, Tensor, TensorType
 from microkiln.compiler.ir.verifier import InvalidGraph, verify
 from microkiln.compiler.ops import OPERATORS
 from microkiln.compiler.ops.control import Control
-
-_WORD = re.compile(r"[\w.]+", re.ASCII)
-
-
-def print_graph(graph: Graph, *, constants: bool = True) -> str:
-    """Without `constants` their values are left out, and the text is for reading only."""
-    labels: dict[Tensor, str] = {}
-    uses: dict[str, int] = {}
-    lines = [f"graph {_name(graph.name)}"]
-
-    def declare(tensor: Tensor) -> str:
-        earlier = uses[tensor.name] = uses.get(tensor.name, -1) + 1
-        labels[tensor] = f"%{_name(tensor.name)}" + (f"#{earlier}" if earlier else "")
-        return f"{labels[tensor]}: {tensor.type}{_quantization(tensor.type.quantization)}"
-
-    def label(tensor: Tensor) -> str:
-        if tensor not in labels:
-            lines.append(f"const {declare(tensor)} = {listed(tensor.values)}")
-        return labels[tensor]
-
-    def listed(values: Array) -> str:
-        return json.dumps(values.ravel().tolist()) if constants else "..."
-
-    def alias(port: Port) -> str:
-        return "" if port.name == port.tensor.name else f" as {_name(port.name)}"
-
-    lines += [f"input {declare(port.tensor)}{alias(port)}" for port in graph.inputs]
-    lines += [f"state {declare(state.before)} = {listed(state.initial)}" for state in graph.states]
-    for node in graph.nodes:
-        call = f"{node.op.name}({', '.join(map(label, node.inputs))})"
-        attributes = {
-            field.name: getattr(node.op, field.name)
-            for field in dataclasses.fields(node.op)
-            if getattr(node.op, field.name) != field.default
-        }
-        call += f" {json.dumps(attributes, default=partial(print_graph, constants=constants))}" if attributes else ""
-        call += "".join(f" @{source.index}:{_name(source.name)}" for source in sorted(node.span))
-        lines.append(f"{', '.join(map(declare, node.outputs))} = {call}")
-    for port in graph.outputs:
-        lines.append(f"output {label(port.tensor)}{alias(port)}")
-    for state in graph.states:
-        lines.append(f"next {label(state.before)} = {label(state.after)}")
-    return "\n".join(lines) + "\n"
-
-
-def _name(name: str) -> str:
-    return name if _WORD.fullmatch(name) else json.dumps(name)
-
-
-def _quantization(quantization: Quantization | None) -> str:
-    if quantization is None:
-        return ""
-    # Scales are float32, so their shortest float32 spelling is exact.
-    scales = [float(str(np.float32(scale))) for scale in quantization.scales]
-    if quantization.axis is None:
-        return f" q({scales[0]}, {quantization.zero_points[0]})"
-    return f" q({scales}, {list(quantization.zero_points)}, {quantization.axis})"
 
 
 def parse_graph(text: str) -> Graph:
@@ -188,7 +130,7 @@ class _Parser:
     def name(self) -> str:
         if self.rest.startswith('"'):
             return str(self.value())
-        if not (word := _WORD.match(self.rest)):
+        if not (word := WORD.match(self.rest)):
             raise ValueError(f"expected a name at {self.rest[:20]!r}")
         self.take(word[0])
         return word[0]

@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 
-from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, describe_span
+from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, describe_node
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.errors import Refusal
 
@@ -18,6 +18,8 @@ def verify(graph: Graph) -> None:
     def define(tensor: Tensor, where: str) -> None:
         if tensor in defined or tensor.is_constant:
             raise InvalidGraph(f"{where}: tensor {tensor.name!r} already has a value")
+        if min(tensor.shape, default=0) < 0:
+            raise InvalidGraph(f"{where}: tensor {tensor.name!r} is {tensor.type}, with a negative size")
         defined.add(tensor)
 
     def use(tensor: Tensor, where: str) -> None:
@@ -32,7 +34,7 @@ def verify(graph: Graph) -> None:
     for state in graph.states:
         define(state.before, "a state")
     for node in graph.nodes:
-        where = describe_span(node.span) if node.span else node.op.name
+        where = describe_node(node)
         for tensor in node.inputs:
             use(tensor, where)
         try:

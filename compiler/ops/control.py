@@ -1,15 +1,20 @@
 """IF and WHILE, whose attributes are graphs."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, Operator, Port
-from microkiln.compiler.ir.tensor import Array, Shape, Tensor
+from microkiln.compiler.ir.tensor import MAX_TENSOR_BYTES, Array, Shape, Tensor
 from microkiln.compiler.ir.verifier import InvalidGraph, verify
 from microkiln.compiler.ops.quantized import require
 from microkiln.errors import CheckFailed
 
 MAX_STEPS = 65_536  # past which a loop ends the run with an error
+_MAX_FORESEEN = 2**18  # nodes that are looked at to count a loop's steps
+
+_known_steps: WeakKeyDictionary[Node, int | None] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Control(Operator):
             except InvalidGraph as error:
                 raise InvalidNode(f"in its subgraph, {error}") from None
             require(not graph.states, "its subgraph has a state of its own")
+            for type_ in (tensor.type for tensor in graph.producers):
+                require(type_.nbytes <= MAX_TENSOR_BYTES, f"it computes {type_}, above the limit of 1 GiB")
             _require_same(inputs, graph.inputs, "it has the inputs", "its subgraph takes")
         for tensor in (*inputs, *outputs):
             require(tensor.type.size and tensor.type.dtype not in ("resource", "variant"), f"it passes {tensor.type}")
@@ -92,13 +99,19 @@ class While(Control):
         raise CheckFailed("bad-data", f"a loop goes past its bound of {MAX_STEPS:,} steps")
 
     def steps(self, node: Node) -> int | None:
-        """How often the body runs, if that follows from constants."""
-        values = [tensor.data for tensor in node.inputs]
-        for count in range(MAX_STEPS + 1):
-            (answer,) = _foreseen(self.condition, values)
-            if answer is None or not answer.item():
-                return None if answer is None else count
-            values[-len(node.outputs) :] = _foreseen(self.body, values)
+        """How often the body runs, if that soon follows from constants."""
+        if node not in _known_steps:
+            _known_steps[node] = self._count_steps(node)
+        return _known_steps[node]
+
+    def _count_steps(self, node: Node) -> int | None:
+        values, nodes = [tensor.data for tensor in node.inputs], sum(len(graph.nodes) for graph in self.graphs)
+        with suppress(CheckFailed):
+            for count in range(min(MAX_STEPS, _MAX_FORESEEN // max(nodes, 1)) + 1):
+                (answer,) = _foreseen(self.condition, values)
+                if answer is None or not answer.item():
+                    return None if answer is None else count
+                values[-len(node.outputs) :] = _foreseen(self.body, values)
         return None
 
     def macs(self, node: Node) -> int:
@@ -121,9 +134,15 @@ def _foreseen(graph: Graph, inputs: Sequence[Array | None]) -> list[Array | None
     known = {port.tensor: value for port, value in zip(graph.inputs, inputs, strict=True)}
     for node in graph.nodes:
         operands = [value for t in node.inputs if (value := known.get(t, t.data)) is not None]
-        if len(operands) == len(node.inputs) and node.op.has_reference and node.outputs[0].type.size == 1:
+        is_quick = not _has_loop(node) and node.outputs[0].type.size == 1
+        if is_quick and len(operands) == len(node.inputs) and node.op.has_reference:
             known.update(zip(node.outputs, node.op.evaluate(node, operands), strict=True))
     return [known.get(port.tensor, port.tensor.data) for port in graph.outputs]
+
+
+def _has_loop(node: Node) -> bool:
+    inner = (each for graph in node.op.graphs for each in graph.nodes) if isinstance(node.op, Control) else ()
+    return isinstance(node.op, While) or any(map(_has_loop, inner))
 
 
 def _work(graph: Graph) -> int:

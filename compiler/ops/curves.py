@@ -9,7 +9,7 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.ops.fixed_point import INT32_MAX, Multipliers, rounding_shift
+from microkiln.compiler.ops.fixed_point import INT32_MAX, Multipliers, rounding_shift, saturate16
 from microkiln.compiler.ops.pointwise import Pointwise, tabulated
 from microkiln.compiler.ops.quantized import require, require_range, saturated
 from microkiln.compiler.ops.series import exp, reciprocal
@@ -136,8 +136,8 @@ class HardSwish(Pointwise):
         to_gate, to_output = (Multipliers.of([scale / unit]) for unit in (3 / 2**15, node.output.scale))
         # The last doubling comes after the multiplication, so that an earlier saturation does not show.
         last = np.minimum(to_gate.left_shifts, 1)
-        gate = _times(_saturated(fine << (to_gate.left_shifts - last)), to_gate)
-        gate = (rounding_shift(_saturated(gate << last), to_gate.right_shifts) + 2**15) >> 1
+        gate = _times(saturate16(fine << (to_gate.left_shifts - last)), to_gate)
+        gate = (rounding_shift(saturate16(gate << last), to_gate.right_shifts) + 2**15) >> 1
         product = gate * _times(fine, to_output)
         steps = rounding_shift(np.sign(product) * (np.abs(product) >> 15), to_output.right_shifts)
         return saturated(steps + node.output.zero_point, node.output)
@@ -147,10 +147,6 @@ def logistic_samples() -> Array:
     """In Q16 at every 24th from 0, each raised by half the error midway to the next. The last is the highest value."""
     start, middle, end = (2**16 / (1 + np.exp(-(np.arange(255) + offset) / 24)) for offset in (0, 0.5, 1))
     return np.append(np.round(start + (middle - (start + end) / 2) / 2), 2**16 - 1).astype(np.int64)
-
-
-def _saturated(values: Array) -> Array:
-    return values.clip(-(2**15), 2**15 - 1)
 
 
 def _times(values: Array, multipliers: Multipliers) -> Array:

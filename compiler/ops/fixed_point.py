@@ -29,6 +29,10 @@ def wrap32(values: Array) -> Array:
     return values.astype(np.int32).astype(np.int64)
 
 
+def saturate16(values: Array) -> Array:
+    return values.clip(-(2**15), 2**15 - 1)
+
+
 def high_multiply(a: Array, b: Array | int) -> Array:
     """The product of two Q31 numbers, with ties rounded up."""
     rounded: Array = np.right_shift(a * b + 2**30, 31)

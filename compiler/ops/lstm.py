@@ -9,7 +9,7 @@ import numpy as np
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Quantization, Shape, Tensor, TensorType
 from microkiln.compiler.ops.curves import Logistic, Tanh
-from microkiln.compiler.ops.fixed_point import Multipliers
+from microkiln.compiler.ops.fixed_point import Multipliers, saturate16
 from microkiln.compiler.ops.quantized import OutputStage, require, require_alike, require_dtype, require_factor
 
 GATES = ("input", "forget", "cell", "output")
@@ -102,7 +102,7 @@ class UnidirectionalSequenceLstm(Operator):
 
     def _integer_step(self, node: Node, vectors: Array, hidden: Array, cell: Array) -> tuple[Array, Array]:
         data, hidden_tensor, cell_tensor, weights, recurrent, bias = node.inputs
-        sums = _saturated(_scaled(vectors, data, weights, bias.values) + _scaled(hidden, hidden_tensor, recurrent, 0))
+        sums = saturate16(_scaled(vectors, data, weights, bias.values) + _scaled(hidden, hidden_tensor, recurrent, 0))
         admitted, kept, _, shown = _curve(Logistic(), sums, GATE_POWER)
         keeping, admitting, showing = product_stages(hidden_tensor, cell_tensor)
         candidate = _curve(Tanh(), sums[2], GATE_POWER)
@@ -133,6 +133,7 @@ def _check_scales(inputs: Sequence[Tensor]) -> None:
     data, hidden, cell, weights, recurrent, bias = inputs
     require_alike({"input": data, "hidden state": hidden})
     require_alike({"cell": cell})
+    require(hidden.scale and cell.scale, "a state of it has the scale 0")
     require(-24 <= cell_power(cell) <= 0, f"its cell's scale {cell.scale:g} is outside 2^-24 to 1")
     require_factor(_CURVE_SCALE**2 / hidden.scale)
     for factor in (*_gate_factors(data, weights), *_gate_factors(hidden, recurrent)):
@@ -155,11 +156,7 @@ def _scaled(values: Array, vectors: Tensor, weights: Tensor, bias: Array | int) 
     """The gates' arguments from one matrix, as [gate, batch, unit]."""
     sums = np.einsum("bi,gui->bug", values.astype(np.int64) - vectors.zero_point, weights.values) + np.transpose(bias)
     by = gate_multipliers(vectors, weights)
-    return _saturated((by.apply_wide if vectors.type.dtype == "int16" else by.apply)(sums)).transpose(2, 0, 1)
-
-
-def _saturated(values: Array) -> Array:
-    return values.clip(-(2**15), 2**15 - 1)
+    return saturate16((by.apply_wide if vectors.type.dtype == "int16" else by.apply)(sums)).transpose(2, 0, 1)
 
 
 def _curve(op: Logistic | Tanh, values: Array, power: int) -> Array:

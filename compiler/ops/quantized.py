@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from microkiln.compiler.ir.graph import InvalidNode, Node, describe_span
+from microkiln.compiler.ir.graph import InvalidNode, Node, describe_node
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops.fixed_point import Multipliers, round_half_away
 from microkiln.errors import CheckFailed
@@ -37,7 +37,7 @@ def require(condition: object, reason: str) -> None:
 def require_data(condition: object, node: Node, reason: str) -> None:
     """Where generated code returns MICROKILN_E_DATA."""
     if not condition:
-        raise CheckFailed("bad-data", f"{describe_span(node.span) if node.span else node.op.name}: {reason}")
+        raise CheckFailed("bad-data", f"{describe_node(node)}: {reason}")
 
 
 def is_quantized(tensor: Tensor) -> bool:

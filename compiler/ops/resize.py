@@ -49,7 +49,7 @@ class MirrorPad(Sampling):
             ),
             f"{list(shape)} cannot be mirrored by {list(self.before)} and {list(self.after)}",
         )
-        return (tuple(map(len, self.tables(shape))),)
+        return (tuple(map(sum, zip(self.before, shape, self.after, strict=True))),)
 
     def tables(self, shape: Shape) -> tuple[Array, ...]:
         return tuple(

@@ -14,6 +14,7 @@ from microkiln.compiler.ops.fixed_point import (
     high_multiply,
     round_array,
     rounding_shift,
+    saturate16,
 )
 
 
@@ -84,15 +85,12 @@ def sampled(function: Callable[[Array], Array], step: float, zero_point: int, ou
     starts, middles = round_array(values[:-1]), round_array(function(points[:-1] + width / 2) * gain)
     errors = round_array((values[1:] + starts.astype(np.float32)) / 2) - middles
     last = round_array(function(np.array([high])) * gain)
-    return (
-        np.append(starts - round_array(np.nan_to_num(errors / 2, posinf=0, neginf=0)), last)
-        .clip(-(2**15), 2**15 - 1)
-        .astype(np.int64)
-    )
+    samples = np.append(starts - round_array(np.nan_to_num(errors / 2, posinf=0, neginf=0)), last)
+    return saturate16(np.nan_to_num(samples)).astype(np.int64)
 
 
 def interpolate(samples: Array, values: Array) -> Array:
     """Between the points of `sampled`. Values beyond int16 saturate."""
-    index, within = np.divmod(values.clip(-(2**15), 2**15 - 1) + 2**15, 128)
+    index, within = np.divmod(saturate16(values) + 2**15, 128)
     result: Array = samples[index] + (((samples[index + 1] - samples[index]) * within + 64) >> 7)
     return result

@@ -65,6 +65,7 @@ class Window:
         for what, pair in (("window", taps), ("stride", stride), ("dilation", dilation)):
             require(all(1 <= n <= MAX_STEP for n in pair), f"its {what} {list(pair)} is outside 1 to {MAX_STEP}")
         require(min(padding) >= 0, f"its padding {list(padding)} is negative")
+        require(max(padding) <= MAX_STEP, f"its padding {list(padding)} is above the limit of {MAX_STEP}")
         rows = Axis(shape[1], taps[0], stride[0], dilation[0], *padding[:2])
         columns = Axis(shape[2], taps[1], stride[1], dilation[1], *padding[2:])
         return cls(shape[0], rows, columns, shape[3])

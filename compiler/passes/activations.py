@@ -5,26 +5,22 @@ from dataclasses import replace
 
 from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.ops import Maximum, Minimum, Relu, Relu0To1, Relu6, ReluN1To1, Reshape
-from microkiln.compiler.ops.binary import Arithmetic
+from microkiln.compiler.ops import AveragePool2D, Maximum, MaxPool2D, Mul, Relu, Relu0To1, Relu6, ReluN1To1, Reshape
+from microkiln.compiler.ops.binary import Additive, Arithmetic, Extremum
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.pointwise import Rescaling
 from microkiln.compiler.ops.pooling import Pool
 from microkiln.compiler.ops.quantized import Activation, activation_range, is_quantized, real_range
 from microkiln.compiler.passes.rewrite import rewrite
-from microkiln.compiler.passes.substitution import like
+from microkiln.compiler.passes.substitution import is_any, like
 from microkiln.compiler.patterns import Match, is_constant, is_op
-from microkiln.compiler.patterns.language import Either
 
 Range = tuple[float, float]
 
 CLAMPS = Relu, Relu6, ReluN1To1, Relu0To1
 _FUSED: tuple[Activation, ...] = "none", "relu", "relu6", "relu_n1_to_1"
-_HOSTS = "CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV FULLY_CONNECTED ADD SUB MUL MAX_POOL_2D AVERAGE_POOL_2D"
-_HOST = Either(tuple(map(is_op, _HOSTS.split()))).optional(is_op("RESHAPE"))
-_CLAMPED = Either(
-    (*(is_op(op.name)(_HOST) for op in CLAMPS), *(is_op(op.name)(_HOST, is_constant()) for op in (Minimum, Maximum)))
-)
+_HOST = is_any((Weighted, Additive, Mul, MaxPool2D, AveragePool2D)).optional(is_op("RESHAPE"))
+_CLAMPED = is_any(CLAMPS, _HOST) | is_any(Extremum, _HOST, is_constant())
 
 
 @rewrite(_CLAMPED, opt_level=1)

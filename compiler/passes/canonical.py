@@ -1,20 +1,19 @@
 """Rewrites that leave the backends fewer cases."""
 
 import math
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from microkiln.compiler.ir.graph import InvalidNode, Node
+from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.ir.verifier import verify_node
 from microkiln.compiler.ops import Conv2D, DepthwiseConv2D, FullyConnected
+from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.matmul import BatchMatmul
 from microkiln.compiler.ops.quantized import is_quantized
 from microkiln.compiler.passes.rewrite import rewrite
+from microkiln.compiler.passes.substitution import if_valid, is_any
 from microkiln.compiler.patterns import Match, is_constant, is_op, wildcard
-from microkiln.compiler.patterns.language import Either
 
 
 @rewrite(is_op("RESHAPE")(is_op("RESHAPE")), opt_level=1)
@@ -52,21 +51,11 @@ def matmul_as_dense(match: Match) -> list[Node] | None:
     )
     bias_type = {"int8": "int32", "int16": "int64"}.get(data.type.dtype, "float32")
     bias = Tensor.constant(f"{matrix.name}.bias", np.zeros(len(values), bias_type))
-    return [Node(FullyConnected(keep_dims=True), (data, weights, bias), match.root.outputs)]
+    return if_valid(match, [Node(FullyConnected(keep_dims=True), (data, weights, bias), match.root.outputs)])
 
 
-_WEIGHTED = "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"
-_DEQUANTIZED = wildcard(), is_op("DEQUANTIZE")(is_constant()), wildcard()
-
-
-@rewrite(Either(tuple(is_op(name)(*_DEQUANTIZED) for name in _WEIGHTED)), opt_level=1)
+@rewrite(is_any(Weighted, wildcard(), is_op("DEQUANTIZE")(is_constant()), wildcard()), opt_level=1)
 def keep_weights_quantized(match: Match) -> list[Node] | None:
     """int8 weights that are only made floats for one layer make it hybrid, and so stay a quarter of the size."""
     dequantize, node = match.nodes
-    if dequantize.output in node.inputs[::2]:
-        return None
-    hybrid = replace(node, inputs=(node.inputs[0], *dequantize.inputs, node.inputs[2]))
-    with suppress(InvalidNode):
-        verify_node(hybrid)
-        return [hybrid]
-    return None
+    return if_valid(match, [replace(node, inputs=(node.inputs[0], *dequantize.inputs, node.inputs[2]))])

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from microkiln.compiler.ir.graph import Graph
-from microkiln.compiler.ir.text import print_graph
+from microkiln.compiler.ir.printer import print_graph
 from microkiln.compiler.passes.context import PassContext, PassInfo, PassInstrument, pass_names
-from microkiln.compiler.reference import evaluate, seeded_inputs, trace
+from microkiln.compiler.reference import seeded_inputs, trace, value_of
 from microkiln.errors import CheckFailed, printable
 
 
@@ -107,9 +107,14 @@ class PassCheckingInstrument(PassInstrument):
             return
         arrays = seeded_inputs(before, self.samples, self.seed)
         for inputs in ([array[sample] for array in arrays] for sample in range(self.samples)):
-            old, new = trace(before, inputs), trace(after, inputs)
+            try:
+                old = trace(before, inputs)
+            except CheckFailed:  # the sample is outside the model's domain
+                continue
+            new = trace(after, inputs)
             pairs = [(f"tensor {tensor.name!r}", old[tensor], new[tensor]) for tensor in new if tensor in old]
-            outputs = zip(before.outputs, evaluate(before, inputs), evaluate(after, inputs), strict=True)
-            for what, expected, found in (*pairs, *((f"output {port.name!r}", a, b) for port, a, b in outputs)):
-                if wrong := np.count_nonzero(expected != found):
+            for a, b in zip(before.outputs, after.outputs, strict=True):
+                pairs.append((f"output {a.name!r}", value_of(a.tensor, old), value_of(b.tensor, new)))
+            for what, expected, found in pairs:
+                if wrong := np.count_nonzero((expected != found) & ~(np.isnan(expected) & np.isnan(found))):
                     yield f"{wrong} of the {found.size} values of {what} differ"

@@ -1,11 +1,8 @@
 """Rewrites of operators that move values into cheaper ones, or into none."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from microkiln.compiler.ir.graph import Graph, Node
-from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops import Reshape, ResizeNearestNeighbor, Slice
 from microkiln.compiler.ops.indexing import Gather
 from microkiln.compiler.ops.movement import Box, Movement
@@ -14,26 +11,13 @@ from microkiln.compiler.ops.resize import Sampling
 from microkiln.compiler.passes.base import graph_pass
 from microkiln.compiler.passes.orders import is_reshape
 from microkiln.compiler.passes.rewrite import rewrite
-from microkiln.compiler.passes.substitution import is_planned, like
+from microkiln.compiler.passes.substitution import if_valid, is_planned, like, without_idle_nodes
 from microkiln.compiler.patterns import Match, is_constant, is_op, wildcard
 
 
 @graph_pass(opt_level=1)
 def drop_idle_moves(graph: Graph) -> Graph:
-    """What leaves every byte in its place becomes a reshape, or goes if its shape and scale stay too."""
-    if is_planned(graph):
-        return graph
-    same: dict[Tensor, Tensor] = {}
-    nodes = []
-    for node in graph.nodes:
-        inputs = tuple(same.get(tensor, tensor) for tensor in node.inputs)
-        if not _is_idle(node):
-            nodes.append(replace(node, inputs=inputs))
-        elif node.output.type == inputs[0].type and node.output not in graph.results:
-            same[node.output] = inputs[0]
-        else:
-            nodes.append(replace(node, op=Reshape(node.output.shape), inputs=inputs))
-    return replace(graph, nodes=tuple(nodes))
+    return graph if is_planned(graph) else without_idle_nodes(graph, _is_idle)
 
 
 def _is_idle(node: Node) -> bool:
@@ -66,6 +50,7 @@ def gathers_to_slices(match: Match) -> list[Node] | None:
     return [Node(cut, (data,), (part,)), Node(Reshape(output.shape), (part,), (output,))]
 
 
+_MAX_COMPARED = 2**24  # values, whose places both forms are run on
 _REPEATED = is_op("RESHAPE")(is_op("TILE")(is_op("RESHAPE")))
 
 
@@ -76,6 +61,8 @@ def tiles_to_resize(match: Match) -> list[Node] | None:
     if not (len(data.shape) == len(output.shape) == 4 and data.shape[::3] == output.shape[::3]):
         return None
     resize = Node(ResizeNearestNeighbor((output.shape[1], output.shape[2])), (data,), (output,))
+    if output.type.size > _MAX_COMPARED or not if_valid(match, [resize]):
+        return None
     places = tiled = np.arange(data.type.size, dtype=np.int32).reshape(data.shape)
     for node in match.nodes:
         (tiled,) = node.op.evaluate(node, [tiled])

@@ -23,10 +23,12 @@ def rewrite(expression: Expression, opt_level: int = 0, required: Iterable[Pass]
             for _ in range(_MAX_SWEEPS):
                 if not (replacements := _sweep(graph, pattern, rule)):
                     return graph
-                nodes = (new for node in graph.nodes for new in replacements.get(node, (node,)))
-                graph = replace(graph, nodes=tuple(nodes))
-                if len(graph.nodes) > _MAX_NODES:
+                nodes = tuple(new for node in graph.nodes for new in replacements.get(node, (node,)))
+                graph, has_shrunk = replace(graph, nodes=nodes), len(nodes) < len(graph.nodes)
+                if len(nodes) > _MAX_NODES:
                     break
+            if has_shrunk:  # it takes one node of a long chain in each sweep, and the rest may as well stay
+                return graph
             raise InternalError("broken-pass", f"rule {rule.__name__} keeps matching what it has just written")
 
         return Pass(rule.__name__, transform, opt_level, required)

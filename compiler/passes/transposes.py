@@ -152,19 +152,16 @@ class _Sinker:
         source, between = data, list[Node]()
         while source not in self.pending and (maker := self.graph.producers.get(source)):
             is_private = len(self.graph.consumers[source]) == 1 and source not in self.graph.results
-            if not (
-                maker.op.is_view or (is_private and isinstance(maker.op, Pointwise) and _has_one_scale(maker.inputs[0]))
-            ):
+            is_pointwise = isinstance(maker.op, Pointwise) and _has_one_scale(maker.inputs[0])
+            if not (maker.op.is_view or (is_private and is_pointwise)):
                 return False
             source, between = maker.inputs[0], [maker, *between]
         if source not in self.pending or (data.type.dtype == "float32" and not self.reorder_floats):
             return False
         held, depth = self.pending[source], weights.shape[1]
         places = np.arange(source.type.size).reshape(source.shape).transpose(held.order).reshape(-1, depth)
-        if (
-            is_reshape(source.shape, held.order)
-            or (places - places[0] != np.arange(0, places.size, depth)[:, None]).any()
-        ):
+        is_alike_in_each_vector = (places - places[0] == np.arange(0, places.size, depth)[:, None]).all()
+        if is_reshape(source.shape, held.order) or not is_alike_in_each_vector:
             return False
         flat = like(source, data.shape)
         self.nodes.append(Node(Reshape(data.shape), (held.stored,), (flat,), (*between, node)[0].span))
@@ -194,13 +191,11 @@ def _raised(graph: Graph) -> Graph:
             continue
         if len(maker.inputs) != 1 or len(maker.outputs) != 1 or maker.output in graph.results:
             continue
+        if len(graph.consumers[maker.output]) > 1 or maker.output.type.quantization != move.output.type.quantization:
+            continue
         (data,), order = maker.inputs, move.op.order
         grows = data.type.nbytes < maker.output.type.nbytes and len(data.shape) == len(order) and _has_one_scale(data)
-        if (
-            grows
-            and len(graph.consumers[maker.output]) == 1
-            and (found := in_order(maker, order, reorder_floats=False))
-        ):
+        if grows and (found := in_order(maker, order, reorder_floats=False)):
             new[maker] = replace(move, inputs=(data,), outputs=(like(data, permuted(data.shape, order)),))
             new[node] = Node(found[0], new[maker].outputs, move.outputs, maker.span)
     return replace(graph, nodes=tuple(new.get(node, node) for node in graph.nodes))

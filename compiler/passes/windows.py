@@ -12,14 +12,14 @@ from microkiln.compiler.ops.rearrange import BatchToSpaceNd, SpaceToBatchNd
 from microkiln.compiler.ops.window import Window
 from microkiln.compiler.passes.activations import known_range
 from microkiln.compiler.passes.rewrite import rewrite
-from microkiln.compiler.passes.substitution import like
+from microkiln.compiler.passes.substitution import if_valid, is_any, like
 from microkiln.compiler.patterns import Expression, Match, is_op, wildcard
 
 _MAX_PADDING, _MAX_STRIDE = 127, 3  # of accelerators, which can often take the separate PAD where they are exceeded
 
 
 def _convolution_of(data: Expression) -> Expression:
-    return is_op("CONV_2D")(data, wildcard(), wildcard()) | is_op("DEPTHWISE_CONV_2D")(data, wildcard(), wildcard())
+    return is_any(Convolution, data, wildcard(), wildcard())
 
 
 _PADDED = is_op("PAD").optional(is_op("RESHAPE"))
@@ -33,16 +33,19 @@ def fold_pads(match: Match) -> list[Node] | None:
     pad, *views, node = match.nodes
     assert isinstance(pad.op, Pad) and isinstance(node.op, Convolution | MaxPool2D)
     (data,), seen = pad.inputs, node.inputs[0]
-    is_neutral = pad.op.value <= known_range(data, match.graph)[0] if isinstance(node.op, MaxPool2D) else _is_zero(pad)
     before, after = (_spread(amounts, pad.output.shape, seen.shape) for amounts in (pad.op.before, pad.op.after))
-    if not (is_neutral and before and after and _keep_scales([pad, *views])) or any((*before[::3], *after[::3])):
+    if not (before and after and _keep_scales([pad, *views])) or any((*before[::3], *after[::3])):
+        return None
+    is_neutral = pad.op.value <= known_range(data, match.graph)[0] if isinstance(node.op, MaxPool2D) else _is_zero(pad)
+    if not is_neutral:
         return None
     top, bottom, left, right = node.op.padding
     op = replace(node.op, padding=(top + before[1], bottom + after[1], left + before[2], right + after[2]))
     shape = tuple(size - low - high for size, low, high in zip(seen.shape, before, after, strict=True))
     views = [Node(Reshape(shape), (data,), (like(data, shape),))] if views else []
     folded = replace(node, op=op, inputs=(views[0].output if views else data, *node.inputs[1:]))
-    return [*views, folded] if _is_usual(op.window(folded.inputs)) else None
+    nodes = if_valid(match, [*views, folded])
+    return nodes if nodes and _is_usual(op.window(folded.inputs)) else None
 
 
 def _is_zero(pad: Node) -> bool:
@@ -75,11 +78,8 @@ def batches_to_dilation(match: Match) -> list[Node] | None:
     found = {type(node.op): node for node in match.nodes}
     split, join, pad, crop = found[SpaceToBatchNd], found[BatchToSpaceNd], found.get(Pad), found.get(Slice)
     node = next(each for each in match.nodes if isinstance(each.op, Convolution))
-    assert (
-        isinstance(split.op, SpaceToBatchNd)
-        and isinstance(join.op, BatchToSpaceNd)
-        and isinstance(node.op, Convolution)
-    )
+    assert isinstance(split.op, SpaceToBatchNd) and isinstance(join.op, BatchToSpaceNd)
+    assert isinstance(node.op, Convolution)
     users = match.graph.consumers.get(join.output, ())
     if not crop and len(users) == 1 and isinstance(users[0].op, Slice) and join.output not in match.graph.results:
         return None  # it is matched again, with its cropping
@@ -98,13 +98,21 @@ def batches_to_dilation(match: Match) -> list[Node] | None:
     if pad and crop and (smaller := _less_padding(pad, crop)):
         pad, crop = smaller, None
     data, output = pad.output if pad else split.inputs[0], join.output if crop else match.root.output
-    if len(data.shape) == len(output.shape) == 4 == len(axes) + 2:
-        nodes = [Node(op, (data, *node.inputs[1:]), (output,))]
-    else:
-        first, last = (like(each, _as_image(each.shape, axes[0])) for each in (data, output))
-        nodes = [Node(Reshape(first.shape), (data,), (first,)), Node(op, (first, *node.inputs[1:]), (last,))]
-        nodes.append(Node(Reshape(output.shape), (last,), (output,)))
-    return [each for each in (pad, *nodes, crop) if each]
+    nodes = _on_images(Node(op, (data, *node.inputs[1:]), (output,)), axes)
+    return if_valid(match, [each for each in (pad, *nodes, crop) if each])
+
+
+def _on_images(convolution: Node, axes: Shape) -> list[Node]:
+    """With the reshapes that it needs where the blocks lay along one axis."""
+    (data, *others), output = convolution.inputs, convolution.output
+    if len(data.shape) == len(output.shape) == 4 and len(axes) == 2:
+        return [convolution]
+    first, last = (like(each, _as_image(each.shape, axes[0])) for each in (data, output))
+    return [
+        Node(Reshape(first.shape), (data,), (first,)),
+        Node(convolution.op, (first, *others), (last,)),
+        Node(Reshape(output.shape), (last,), (output,)),
+    ]
 
 
 def _as_image(shape: Shape, axis: int) -> Shape:

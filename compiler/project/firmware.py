@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from microkiln.boards import Board, Memory, Npu, Placement
+from microkiln.compiler.memory.plan import aligned
 from microkiln.compiler.program import Program
 from microkiln.compiler.project.boot_blocks import after_vectors, before_vectors
 from microkiln.errors import Refusal
@@ -59,7 +60,7 @@ def boot_files(
     """With `npu`, the start-up code also sets up its driver. `interrupts` are handlers by number."""
     if board.is_host:
         return {}
-    stack_bytes, placement = -(-(model_stack_bytes + _MAIN_STACK_BYTES) // 8) * 8, placement or board.placement
+    stack_bytes, placement = aligned(model_stack_bytes + _MAIN_STACK_BYTES, 8), placement or board.placement
     startup = _RiscvStartup(board) if board.core.architecture == "riscv" else _Startup(board, npu, interrupts or {})
     blocks = before_vectors(board), after_vectors(board)
     script = _LinkerScript(board, placement, stack_bytes, *blocks, copies_constants(board, placement))

@@ -9,15 +9,17 @@ from microkiln.boards.lookup import catalog_names
 from microkiln.compiler.program import Program
 from microkiln.compiler.project import mlf, platforms
 from microkiln.compiler.project.bundle import Bundle, Model
+from microkiln.compiler.project.c_names import SYSTEM_HEADERS
 from microkiln.compiler.project.firmware import LINKER_SCRIPT, MAIN, boot_files, require_fit
 from microkiln.compiler.project.manifest import MANIFEST, Manifest, ModelFacts
 from microkiln.compiler.project.project import Files, Project
 from microkiln.compiler.project.seal import digest, sealed
-from microkiln.compiler.project.tflite import tflite_file
+from microkiln.compiler.project.tflite.export import tflite_file
 from microkiln.errors import Refusal
 
 BUILDABLE = ("make", "cmake")
 _BARE = ("sources", "tflite")  # these have no manifest
+_HIDING_NO_HEADER = ("make", *_BARE)  # the others have the models' folder searched for <...> too
 
 
 def _firmware(bundle: Bundle, main: str | None = None) -> dict[str, str]:
@@ -57,10 +59,19 @@ def require_kind(kind: str) -> None:
 
 def emit_project(kind: str, bundle: Bundle) -> Project:
     require_fit(*bundle.programs)
+    _require_free_names(kind, bundle)
     files = {name: sealed(each) if isinstance(each, str) else each for name, each in _KINDS[kind](bundle).items()}
     if kind not in _BARE:  # last, so that it is also written last
         files[MANIFEST] = sealed(_manifest(kind, bundle, files).text())
     return Project(files, bundle.programs)
+
+
+def _require_free_names(kind: str, bundle: Bundle) -> None:
+    for name in (model.name for model in bundle.models):
+        if f"{name.lower()}.h" in SYSTEM_HEADERS and kind not in _HIDING_NO_HEADER:
+            raise Refusal("usage", f"in this kind of project {name}.h would hide the system's; choose another --name")
+        if kind == "zephyr" and name.upper() == "PROFILE":
+            raise Refusal("usage", f"the name {name!r} is that of the option MICROKILN_PROFILE; choose another --name")
 
 
 def make_project(program: Program, main: str, toolchain: str) -> Project:

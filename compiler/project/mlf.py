@@ -9,20 +9,17 @@ from typing import Any
 from microkiln.compiler.ir.tensor import TensorType
 from microkiln.compiler.project.archives import tar_of
 from microkiln.compiler.project.bundle import Bundle, Model
+from microkiln.compiler.project.c_names import is_compilers_own, is_reserved
 from microkiln.compiler.project.firmware import pool_bytes
 from microkiln.compiler.project.inline_assembly import as_c
 from microkiln.compiler.project.project import Files
+from microkiln.errors import Refusal
 from microkiln.templates import MARK
 
 _VERSION = 7
 _CPU = 1  # TVM's number for the device
 _NO_PARAMETERS = struct.pack("<4Q", 0xF7E5_8D4F_0504_9CB7, 0, 0, 0)  # they are all in the C
 _INCLUDE, _SOURCES = "codegen/host/include", "codegen/host/src"
-_KEYWORDS = re.compile(
-    "auto|bool|break|case|catch|char|class|const|continue|default|delete|do|double|else|enum|extern|false|float|for|"
-    "goto|if|inline|int|long|new|operator|private|public|register|restrict|return|short|signed|sizeof|static|struct|"
-    "switch|template|this|throw|true|try|typedef|union|unsigned|using|virtual|void|volatile|while|and|or|not|xor"
-)
 
 
 @dataclass(frozen=True)
@@ -33,11 +30,13 @@ class _Field:
 
 def archive(bundle: Bundle) -> Files:
     """The archive, and beside it what it holds."""
+    if any(model.name == "tvm" for model in bundle.models):
+        raise Refusal("usage", "the name 'tvm' is that of TVM's interface; choose another --name")
     files = {"metadata.json": _metadata(bundle)}
     files |= {f"{_INCLUDE}/{name}": text for name, text in bundle.files.items() if name.endswith(".h")}
     rest = {name: bundle.files[name] for name in bundle.sources}
     for model in bundle.models:
-        name, (inputs, outputs) = model.name, _fields(model)
+        name, (inputs, outputs) = model.name, _fields(bundle, model)
         facts = {"program": model.program, "inputs": inputs, "outputs": outputs}
         files[f"{_INCLUDE}/tvmgen_{name}.h"] = bundle.render("projects/mlf/tvmgen.h.j2", **facts)
         # TVM's users build only *.c, and often only the first two by name.
@@ -57,16 +56,17 @@ def archive(bundle: Bundle) -> Files:
     return {**files, "README.md": readme, f"{bundle.name}.tar": tar_of({**files, **parameters})}
 
 
-def _fields(model: Model) -> tuple[list[_Field], list[_Field]]:
+def _fields(bundle: Bundle, model: Model) -> tuple[list[_Field], list[_Field]]:
     """TVM names them after the tensors, not the signature. What it would get wrong gains an underscore."""
+    macros = {name for text in bundle.files.values() for name in re.findall(r"^#define (\w+)", text, re.MULTILINE)}
     taken = {"WORKSPACE"}  # each also names a macro, in capitals
     sides: tuple[list[_Field], list[_Field]] = [], []
     source = model.source
     for fields, ports, default in zip(sides, (source.inputs, source.outputs), ("input", "output"), strict=True):
         for index, port in enumerate(ports):
             name = re.sub(r"[^A-Za-z0-9]", "_", port.tensor.name) or f"{default}{index if ports[1:] else ''}"
-            name = "_" * name[0].isdigit() + name
-            while name.upper() in taken or _KEYWORDS.fullmatch(name):
+            name = "_" * name[0].isdigit() + default * is_compilers_own(name) + name
+            while name.upper() in taken or name in macros or is_reserved(name):
                 name += "_"
             taken.add(name.upper())
             fields.append(_Field(name, port.tensor.type))
@@ -74,12 +74,12 @@ def _fields(model: Model) -> tuple[list[_Field], list[_Field]]:
 
 
 def _metadata(bundle: Bundle) -> str:
-    modules = {model.name: _module(model) for model in bundle.models}
+    modules = {model.name: _module(bundle, model) for model in bundle.models}
     return json.dumps({"about": MARK, "modules": modules, "version": _VERSION}, indent=2, sort_keys=True) + "\n"
 
 
-def _module(model: Model) -> dict[str, Any]:
-    program, (inputs, outputs) = model.program, _fields(model)
+def _module(bundle: Bundle, model: Model) -> dict[str, Any]:
+    program, (inputs, outputs) = model.program, _fields(bundle, model)
     sizes = pool_bytes(program)
     main = {
         "device": _CPU,

@@ -13,6 +13,7 @@ from microkiln.compiler.ir.graph import Port
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.kernel import COMMANDS, Function, Kernel
 from microkiln.compiler.layer import Layer
+from microkiln.compiler.lowering import is_on_npu
 from microkiln.compiler.memory.plan import Place
 from microkiln.compiler.memory.residents import house_states
 from microkiln.compiler.program import Program
@@ -77,6 +78,7 @@ class _Constants(Template):
     path = "model/constants.c.j2"
     program: Program
     constants: tuple[_Constant, ...]
+    streams: frozenset[str]  # the symbols of the NPU's command streams
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,8 @@ def c_type(dtype: str) -> str:
     return {"float32": "float", "bool": "uint8_t"}.get(dtype, f"{dtype}_t")
 
 
-def _backend_sources(program: Program) -> dict[str, str]:
+def _needed_files(program: Program) -> dict[str, str]:
+    """Its backends' sources, and its kernels' headers."""
     files: dict[str, str] = {}
     for backend in program.backends:
         for name, text in backend.sources(program.board).items():
@@ -111,10 +114,13 @@ def _backend_sources(program: Program) -> dict[str, str]:
             if not re.fullmatch(r"\w[\w.-]*\.[chS]", name, re.ASCII) or files.setdefault(name, marked) != marked:
                 rule = "must be a plain .c, .h or .S name that no other backend has"
                 raise Refusal("bad-extension", f"the source {name!r} of {backend.name} {rule}")
-    return files
+    kernels = (layer.kernel for layer in program.layers if layer.kernel)
+    return files | {name: text for kernel in kernels for name, text in kernel.headers.items()}
 
 
 class _Emitter:
+    """Names the functions, and gathers the constants as the layers ask for them. Each is named after the first."""
+
     def __init__(self, program: Program) -> None:
         self.program = program
         self.constants: dict[tuple[str, bytes, str, int], _Constant] = {}
@@ -130,7 +136,7 @@ class _Emitter:
         program, name = self.program, self.program.name
         calls = {layer.index: self.call(layer, layer.kernel) for layer in program.layers if layer.kernel}
         self.owner = name
-        resets = tuple(self.resets())
+        resets, needed = tuple(self.resets()), _needed_files(program)
         inputs, outputs = self.ports(program.graph.inputs), self.ports(program.graph.outputs)
         constants = tuple(self.constants.values())
         in_c, in_assembly = (
@@ -138,10 +144,6 @@ class _Emitter:
             for wanted in (False, True)
         )
         in_c += tuple(call.render(function=program.symbol(program.layers[index])) for index, call in calls.items())
-        needed = _backend_sources(program)
-        needed |= {
-            file: text for layer in program.layers if layer.kernel for file, text in layer.kernel.headers.items()
-        }
         # A state belongs to one build.
         mark = zlib.crc32(f"{program.model_hash}{[(each.offset, each.size) for each in resets]}".encode()) | 0x100
         templates: dict[str, Template] = {
@@ -149,7 +151,8 @@ class _Emitter:
             f"{name}.c": _Source(program, inputs, outputs, constants, in_c, calls, resets, mark),
         }
         if constants:
-            templates[f"{name}_constants.c"] = _Constants(program, constants)
+            streams = frozenset(f"{program.symbol(layer)}_{COMMANDS}" for layer in program.layers if is_on_npu(layer))
+            templates[f"{name}_constants.c"] = _Constants(program, constants, streams)
         if in_assembly:
             templates[f"{name}_kernels.S"] = _Assembly(program, in_assembly)
         if taken := [file for file in templates if file.lower() in map(str.lower, needed)]:
@@ -180,12 +183,12 @@ class _Emitter:
         return Place(self.constants[key].symbol, is_const=True)
 
     def ports(self, ports: Sequence[Port]) -> tuple[_Port, ...]:
-        macros: list[str] = []
+        macros: dict[str, None] = {}
         for index, port in enumerate(ports):
             macro = re.sub(r"[^A-Za-z0-9]+", "_", port.name)[:48].strip("_").upper() or str(index)
             while macro in macros:
                 macro += f"_{index}"
-            macros.append(macro)
+            macros[macro] = None
         return tuple(map(self.port, ports, macros))
 
     def port(self, port: Port, macro: str) -> _Port:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.ir.graph import Graph
-from microkiln.compiler.ir.tensor import Array
+from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.reference import evaluate, seeded_inputs
 from microkiln.compiler.tolerance import default_tolerance
+from microkiln.errors import CheckFailed
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,30 @@ class Expected:
 class Sample:
     inputs: tuple[list[int], ...]  # as bytes
     outputs: tuple[Expected, ...]
-    oracle: str
+    status: str = "MICROKILN_OK"  # that the run must return
 
     @classmethod
     def of(cls, source: Graph, oracle: Oracle) -> "Sample":
-        inputs = [samples[0] for samples in seeded_inputs(source, samples=1, seed=0)]
-        outputs = (_expected(array, default_tolerance(source, array)) for array in oracle.answer(source, inputs))
-        return cls(tuple(map(_bytes, inputs)), tuple(outputs), oracle.name)
+        """Noise, or else positive noise, which a root or a quotient can take. Failing both, the error is the answer."""
+        noise = [samples[0] for samples in seeded_inputs(source, samples=1, seed=0)]
+        positive = (_positive(values, port.tensor) for values, port in zip(noise, source.inputs, strict=True))
+        for inputs in map(list, (noise, positive)):
+            try:
+                outputs = oracle.answer(source, inputs)
+            except CheckFailed as error:
+                if error.code != "bad-data":
+                    raise
+            else:
+                expected = (_expected(array, default_tolerance(source, array)) for array in outputs)
+                return cls(tuple(map(_bytes, inputs)), tuple(expected))
+        return cls(tuple(map(_bytes, noise)), (), "MICROKILN_E_DATA")
+
+
+def _positive(values: Array, tensor: Tensor) -> Array:
+    if values.dtype.kind not in "iu":
+        return values
+    limits, zero = np.iinfo(values.dtype), tensor.zero_point if tensor.type.quantization else 0
+    return np.asarray(values.clip(min=min(max(zero + 1, limits.min), limits.max)))
 
 
 def _expected(array: Array, tolerance: float) -> Expected:

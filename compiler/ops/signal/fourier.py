@@ -7,6 +7,7 @@ are scaled by 1 / `fft_length`, and the places where it rounds are those of Tens
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -21,12 +22,9 @@ class Fourier(Signal):
     arity = 1
     dtypes = ("int16", "int32", "float32")
     output_types = ("T",)
+    inverse: ClassVar[bool] = False
 
     fft_length: int
-
-    @property
-    def inverse(self) -> bool:
-        return isinstance(self, SignalIrfft)
 
     @property
     def points(self) -> int:
@@ -132,6 +130,7 @@ class SignalRfft(Fourier):
 @dataclass(frozen=True)
 class SignalIrfft(Fourier):
     name = "SignalIrfft"
+    inverse = True
 
     def output_shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
         self.radices()

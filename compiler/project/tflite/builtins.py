@@ -12,75 +12,90 @@ from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Quantization, Tensor
 from microkiln.compiler.ops.binary import Arithmetic
 from microkiln.compiler.ops.convolution import Convolution, Weighted
-from microkiln.compiler.ops.division import Div
-from microkiln.compiler.ops.functions import Gelu
-from microkiln.compiler.ops.matmul import BatchMatmul
-from microkiln.compiler.ops.normalization import L2Normalization
 from microkiln.compiler.ops.pooling import Pool
 from microkiln.compiler.ops.quantized import is_quantized
-from microkiln.compiler.ops.ranking import TopkV2
 from microkiln.compiler.ops.reductions import Position, Reduction
-from microkiln.compiler.ops.sums import Cumsum
+from microkiln.compiler.ops.resize import Resize
 from microkiln.compiler.project.tflite.flatbuffer import FileOperator
-from microkiln.compiler.project.tflite.movement import as_movement
 
 # Where options are attributes under other names: the kind of table, and the attribute in each of its fields.
 _OPTIONS: dict[type[Operator], tuple[str, dict[str, str]]] = {
-    BatchMatmul: ("BatchMatMulOptions", {"AdjX": "transpose_first", "AdjY": "transpose_second"}),
-    Cumsum: ("CumsumOptions", {"Exclusive": "exclusive", "Reverse": "reverse"}),
-    Gelu: ("GeluOptions", {"Approximate": "approximate"}),
-    L2Normalization: ("L2NormOptions", {}),
+    ops.BatchMatmul: ("BatchMatMulOptions", {"AdjX": "transpose_first", "AdjY": "transpose_second"}),
+    ops.Cumsum: ("CumsumOptions", {"Exclusive": "exclusive", "Reverse": "reverse"}),
+    ops.Gelu: ("GeluOptions", {"Approximate": "approximate"}),
+    ops.L2Normalization: ("L2NormOptions", {}),
     ops.Concatenation: ("ConcatenationOptions", {"Axis": "axis"}),
     ops.LeakyRelu: ("LeakyReluOptions", {"Alpha": "alpha"}),
     ops.Softmax: ("SoftmaxOptions", {"Beta": "beta"}),
+    ops.Gather: ("GatherOptions", {"Axis": "axis", "BatchDims": "batch_dims"}),
+    ops.DepthToSpace: ("DepthToSpaceOptions", {"BlockSize": "block"}),
+    ops.SpaceToDepth: ("SpaceToDepthOptions", {"BlockSize": "block"}),
 }
 
 
 def as_builtin(node: Node) -> FileOperator:
-    op, data = node.op, node.inputs[0]
-
-    def operator(options: str | None, *more: Tensor, name: str = op.name, **fields: Any) -> FileOperator:
-        return FileOperator(name, (*node.inputs, *more), node.outputs, options, fields)
-
+    op = node.op
     match op:
         case Weighted():
             return _weighted(node, op)
         case Pool():
             sizes: dict[str, Any] = {"FilterHeight": op.size[0], "FilterWidth": op.size[1]}
-            return operator("Pool2DOptions", **_activation(op), **_window(op, any(op.padding)), **sizes)
+            return _operator(node, "Pool2DOptions", **_activation(op), **_window(op, any(op.padding)), **sizes)
         case _ if type(op) in _OPTIONS:
             kind, names = _OPTIONS[type(op)]
-            axes = [_integers(op.axis)] if isinstance(op, Cumsum) else []
-            return operator(kind, *axes, **{field: getattr(op, name) for field, name in names.items()})
-        case ops.Add() | ops.Sub() | ops.Mul() | Div():
-            return operator(f"{op.name.title()}Options", **_activation(op))
+            axes = [op.axis] if isinstance(op, ops.Cumsum) else []
+            return _operator(node, kind, *axes, **{field: getattr(op, name) for field, name in names.items()})
+        case ops.Add() | ops.Sub() | ops.Mul() | ops.Div():
+            return _operator(node, f"{op.name.title()}Options", **_activation(op))
         case Position():
             index_type = getattr(tflite.TensorType, node.output.type.dtype.upper())
-            return operator(f"{type(op).__name__}Options", _integers(op.axes), OutputType=index_type)
+            return _operator(node, f"{type(op).__name__}Options", op.axes, OutputType=index_type)
         case Reduction():
-            return operator("ReducerOptions", _integers(op.axes), KeepDims=op.keep_dims)
-        case TopkV2():
-            return operator(None, _integers(op.count))
+            return _operator(node, "ReducerOptions", op.axes, KeepDims=op.keep_dims)
+        case ops.TopkV2():
+            return _operator(node, None, op.count)
         case ops.Reshape():
-            return operator(None, _integers(op.shape), name="RESHAPE")
-        case ops.ResizeNearestNeighbor():
+            return _operator(node, None, op.shape, name="RESHAPE")
+        case Resize():
             modes: dict[str, Any] = {"AlignCorners": op.align_corners, "HalfPixelCenters": op.half_pixel_centers}
-            return operator("ResizeNearestNeighborOptions", _integers(op.size), **modes)
+            return _operator(node, f"{type(op).__name__}Options", op.size, **modes)
         case ops.Pad():
-            amounts = _integers(list(zip(op.before, op.after, strict=True)))
-            if op.value == (data.zero_point if data.type.quantization else 0):
-                return operator(None, amounts)
-            value = Tensor.constant("value", np.array([op.value], data.type.dtype), data.type.quantization)
-            return operator(None, amounts, value, name="PADV2")
+            return _pad(node, op)
+        case ops.MirrorPad():
+            mode = tflite.MirrorPadMode.SYMMETRIC if op.symmetric else tflite.MirrorPadMode.REFLECT
+            return _operator(node, "MirrorPadOptions", list(zip(op.before, op.after, strict=True)), Mode=mode)
         case ops.Slice():
-            ends = [
-                at + (size - 1) * step + (1 if step > 0 else -1)
-                for at, size, step in zip(op.begin, op.size, op.stride, strict=True)
-            ]
-            to_the_start = sum(1 << axis for axis, end in enumerate(ends) if end < 0)
-            bounds = map(_integers, (op.begin, ends, op.stride))
-            return operator("StridedSliceOptions", *bounds, name="STRIDED_SLICE", EndMask=to_the_start)
-    return as_movement(node) or operator(None)
+            return _strided_slice(node, op)
+        case ops.DynamicSlice():
+            return _operator(node, None, op.size, name="SLICE")
+        case ops.Transpose():
+            return _operator(node, None, op.order)
+        case ops.Tile():
+            return _operator(node, None, op.multiples)
+        case ops.SpaceToBatchNd() | ops.BatchToSpaceNd():
+            return _operator(node, None, op.block, [(0, 0)] * len(op.block))
+    return _operator(node, None)
+
+
+def _operator(
+    node: Node, options: str | None, *more: int | Sequence[Any], name: str = "", **fields: Any
+) -> FileOperator:
+    """`more` are the attributes that the file has as further inputs."""
+    return FileOperator(name or node.op.name, (*node.inputs, *map(_integers, more)), node.outputs, options, fields)
+
+
+def _pad(node: Node, op: ops.Pad) -> FileOperator:
+    pad, (data,) = _operator(node, None, list(zip(op.before, op.after, strict=True))), node.inputs
+    if op.value == (data.zero_point if data.type.quantization else 0):
+        return pad
+    value = Tensor.constant("value", np.array([op.value], data.type.dtype), data.type.quantization)
+    return replace(pad, name="PADV2", inputs=(*pad.inputs, value))
+
+
+def _strided_slice(node: Node, op: ops.Slice) -> FileOperator:
+    ends = [taken[-1] + (1 if taken.step > 0 else -1) for taken in op.boxes(node.inputs)[0].source]
+    to_the_start = sum(1 << axis for axis, end in enumerate(ends) if end < 0)
+    return _operator(node, "StridedSliceOptions", op.begin, ends, op.stride, name="STRIDED_SLICE", EndMask=to_the_start)
 
 
 def _weighted(node: Node, op: Weighted) -> FileOperator:

@@ -76,3 +76,11 @@ def moved(tensor, offset):
 def test_the_checker_catches_a_wrong_plan(plan, finding):
     with pytest.raises(InternalError, match=finding):
         check_plan(plan, PROGRAM.graph, LAYERS)
+
+
+def test_the_stack_has_room_for_many_operands():
+    inputs = [f"input %p{n}: int8[1,2,2,3] q(0.5, 0)" for n in range(24)]
+    parts = ", ".join(f"%p{n}" for n in range(24))
+    joined = f'%y: int8[1,2,2,72] q(0.5, 0) = CONCATENATION({parts}) {{"axis": 3}}'
+    graph = parse_graph("\n".join([*inputs, joined, "output %y"]))
+    assert_matches_reference(graph, "generic-m0plus", flags=("-O0",))

@@ -8,7 +8,6 @@ from microkiln.boards import Board
 from microkiln.compiler.backends import is_cpu
 from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.backends.ethos_u import EthosUBackend
-from microkiln.compiler.backends.registry import VIEW
 from microkiln.compiler.control import lower_control
 from microkiln.compiler.engine import KernelCache
 from microkiln.compiler.goal import Goal
@@ -26,42 +25,42 @@ from microkiln.compiler.partition import partition, transform_region
 from microkiln.compiler.passes import optimize
 from microkiln.compiler.passes.base import Sequential
 from microkiln.compiler.passes.context import PassContext
-from microkiln.compiler.region import Region
+from microkiln.compiler.region import VIEW, Region
 
 # Covers the frames from `run` down to the deepest kernel function, even at -O0.
 _FRAME_BYTES = 512
 _DRIVER_BYTES = 16  # of static data in the NPU's driver
 
 
-class Planned(NamedTuple):
+class Lowered(NamedTuple):
     layers: tuple[Layer, ...]
     plan: MemoryPlan
     least_ram: int  # the smallest limit that it could have met
 
 
 @dataclass(frozen=True)
-class Planning:
+class Lowering:
     board: Board
     backends: tuple[Backend, ...]
     cache: KernelCache
     goal: Goal
 
-    def plan(
+    def lower(
         self, graph: Graph, residents: Sequence[Resident], state_bytes: int = 0, *, is_nested: bool = False
-    ) -> Planned:
+    ) -> Lowered:
         graph, homes = with_transfers(graph, residents)
         layers = self._layers(graph)
-        # Vela's own plan leaves no freedom.
-        shares = self.goal.shares_memory and PassContext.current().opt_level > 0 and not any(x.layout for x in layers)
+        is_pinned = any(layer.layout for layer in layers)  # Vela's own plan leaves no freedom
+        shares = self.goal.shares_memory and PassContext.current().opt_level > 0 and not is_pinned
         if shares:
             layers, homes = without_copies(graph, layers, homes, [each.name for each in self.backends if is_cpu(each)])
-        driver = _DRIVER_BYTES * any(layer.target == EthosUBackend.name for layer in layers)
+        driver = _DRIVER_BYTES * any(is_on_npu(layer) for layer in layers)
         goal = replace(self.goal, shares_memory=shares and not is_nested)
         chosen, least_ram = arrange(graph, layers, homes, self.board, goal, stack_bytes(layers) + driver, state_bytes)
         plan = replace(chosen.plan, state_bytes=state_bytes)
         linked = tuple(self._linked(layer, plan) for layer in chosen.layers)
         check_plan(plan, graph, linked)
-        return Planned(linked, plan, least_ram)
+        return Lowered(linked, plan, least_ram)
 
     def _layers(self, graph: Graph) -> list[Layer]:
         by_name, layers = {backend.name: backend for backend in self.backends}, list[Layer]()
@@ -87,7 +86,7 @@ class Planning:
         inner = replace(
             self, backends=tuple(filter(is_cpu, self.backends)), goal=Goal(self.goal.kernels or self.goal.optimize)
         )
-        return lower_control(region, optimize, lambda graph, homes: inner.plan(graph, homes, is_nested=True)[:2])
+        return lower_control(region, optimize, lambda graph, homes: inner.lower(graph, homes, is_nested=True)[:2])
 
     def _linked(self, layer: Layer, plan: MemoryPlan) -> Layer:
         if not layer.schedule:
@@ -98,8 +97,12 @@ class Planning:
         return Layer(layer.index, layer.region, kernel)
 
 
+def is_on_npu(layer: Layer) -> bool:
+    return layer.target == EthosUBackend.name
+
+
 def stack_bytes(layers: Sequence[Layer]) -> int:
-    return _FRAME_BYTES + max((layer.kernel.stack_bytes for layer in layers if layer.kernel), default=0)
+    return _FRAME_BYTES + max((layer.stack_bytes for layer in layers), default=0)
 
 
 def after_partition(backend: Backend) -> Sequential:

@@ -1,0 +1,73 @@
+"""The compiled model as a .tflite file for TensorFlow Lite Micro, with `ethos-u` operators as Vela writes them."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from microkiln.boards.ethosu.commands import encode_payload
+from microkiln.compiler import ops
+from microkiln.compiler.frontends import read
+from microkiln.compiler.ir.graph import Node, Operator, Port, describe_span
+from microkiln.compiler.ir.tensor import Tensor, TensorType
+from microkiln.compiler.kernel import COMMANDS
+from microkiln.compiler.layer import Layer
+from microkiln.compiler.program import Program
+from microkiln.compiler.project.tflite.builtins import as_builtin
+from microkiln.compiler.project.tflite.flatbuffer import FileOperator, serialize
+from microkiln.compiler.project.tflite.padding import with_named_padding
+from microkiln.errors import Refusal
+
+_ETHOS_U, _ETHOS_U_OPTIONS = "ethos-u", b"\x01\x04\x01"  # the FlexBuffer of the integer 1
+_INSTEAD = "any other kind of project than tflite can"
+
+
+def tflite_file(program: Program) -> bytes:
+    if program.graph.states:
+        raise Refusal(
+            "unsupported-operator",
+            f"{program.name} keeps state between runs, which the project cannot hold; {_INSTEAD}",
+        )
+    offsets = dict(program.plan.offsets)
+    operators: list[FileOperator] = []
+    for layer in program.layers:
+        if layer.kernel and layer.layout and program.board.npu and COMMANDS in layer.kernel.constants:
+            operators.append(_segment(layer, program, offsets))
+        else:
+            operators += [_faithful(each) for node in layer.region.nodes for each in with_named_padding(node)]
+    return serialize(program.graph.inputs, program.graph.outputs, operators, offsets)
+
+
+def _faithful(node: Node) -> FileOperator:
+    """Reading an operator back shows what the format cannot say, and which operators have no way back."""
+    if isinstance(node.op, ops.Reshape):
+        return as_builtin(node)
+    # With an input of the model, since the reader would fold constants.
+    first = replace(node.inputs[0], data=None) if all(each.is_constant for each in node.inputs) else node.inputs[0]
+    probe = replace(node, inputs=(first, *node.inputs[1:]))
+    inputs = [Port("", tensor) for tensor in dict.fromkeys(probe.inputs) if not tensor.is_constant]
+    with suppress(Refusal):
+        content = serialize(inputs, [Port("", tensor) for tensor in node.outputs], [as_builtin(probe)])
+        if [_as_stored(each.op) for each in read(content).nodes] == [_as_stored(node.op)]:
+            return as_builtin(node)
+    raise Refusal(
+        "unsupported-operator", f"{describe_span(node.span)}: the project cannot hold this {node.op.name}; {_INSTEAD}"
+    )
+
+
+def _as_stored(op: Operator) -> tuple[object, ...]:
+    return op.name, *(np.float32(value) if isinstance(value, float) else value for value in vars(op).values())
+
+
+def _segment(layer: Layer, program: Program, offsets: dict[Tensor, int]) -> FileOperator:
+    assert layer.kernel and layer.layout and program.board.npu
+    name, constants = f"{program.name}_{layer.index}", layer.kernel.constants
+    payload = encode_payload(program.board.npu.config, constants[COMMANDS].tobytes())
+    stored = [
+        Tensor.constant(f"{name}_{role}", np.frombuffer(data, np.uint8))
+        for role, data in (("command_stream", payload), ("flash", constants["weights"].tobytes()))
+    ]
+    sizes = {"scratch": layer.layout.size, "scratch_fast": layer.layout.fast_bytes or layer.layout.size}
+    scratch = [Tensor(f"{name}_{role}", TensorType("uint8", (size,))) for role, size in sizes.items()]
+    offsets |= dict.fromkeys(scratch, 0)
+    return FileOperator(_ETHOS_U, (*stored, *scratch, *layer.operands), layer.outputs, custom_options=_ETHOS_U_OPTIONS)
