@@ -7,11 +7,11 @@ import pytest
 from microkiln.boards import find_board
 from microkiln.compiler.program import compile_graph
 from tests.support.environment import needs_host_gcc, needs_litert, needs_qemu
-from tests.support.soak import BOARDS, MODES, Setting, check, network, settings
+from tests.support.soak import BOARDS, MODES, ON_QEMU, Setting, check, network, settings
 from tests.support.soak.sanitizers import under_sanitizers
 
 pytestmark = needs_litert
-NEEDS = {"host": [needs_host_gcc], "mps3-an547": [needs_qemu]}
+NEEDS = {"host": needs_host_gcc} | dict.fromkeys(ON_QEMU, needs_qemu)
 SLICE = [(seed, setting) for seed in range(14) for setting in settings(seed) if setting.board != "host" or seed < 8]
 
 

@@ -22,6 +22,7 @@ from tests.support.soak.sanitizers import under_sanitizers
 
 # Between them these have every backend. The NPU's is the largest, so it comes twice.
 BOARDS = "mps2-an386", "corstone-300", "mps3-an547", "generic-m0plus", "riscv32-virt", "corstone-300", "mps2-an500"
+ON_QEMU = "mps3-an547", "mps2-an500"  # which alone faults on a misaligned load of several words, or of a float
 LEAST_RAM = "least RAM"
 MODES = *OBJECTIVES, LEAST_RAM
 _KINDS = "int8", "medley", "int8", "int16", "medley", "int8", "float32", "medley"
@@ -62,7 +63,8 @@ def check(graph, inputs, setting):
     if program.board.is_host:
         outputs = under_sanitizers(program, inputs)
     else:
-        simulation = simulate(program, inputs, Toolchain(setting.toolchain, program.board, STRICT_FLAGS))
+        toolchain = Toolchain(setting.toolchain, program.board, STRICT_FLAGS)
+        simulation = simulate(program, inputs, toolchain, engine="qemu" if setting.board in ON_QEMU else "unicorn")
         assert all(profile.stack_bytes <= program.stack_bytes for profile in simulation.profiles)
         outputs = simulation.outputs
     allowed = dict.fromkeys(graph.outputs, 0)
@@ -81,7 +83,7 @@ def check(graph, inputs, setting):
 
 def _compiled(graph, setting):
     board = with_npu(find_board(setting.board), graph, *setting.npu)
-    board = board.on_unicorn if board.default_engine == "unicorn" else board
+    board = board if setting.board in ON_QEMU else board.on_unicorn
     if setting.mode != LEAST_RAM:
         return compile_graph(graph, board, goal=Goal(setting.mode))
     return compile_graph(graph, board, goal=Goal(ram_limit=compile_graph(graph, board, goal=Goal("ram")).least_ram))
