@@ -28,7 +28,7 @@ Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class _Row:
+class Row:
     core: str
     goal: str
     figure: str
@@ -50,11 +50,11 @@ def pages(record: Record) -> dict[Path, str]:
     for name, table in tables(record).items():
         before, _, after = re.split(rf"(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", page, maxsplit=1, flags=re.S)
         page = f"{before}{table}\n{after}"
-    return {PAGE: page, PAGE.with_suffix(".svg"): _plot(_rows(record))}
+    return {PAGE: page, PAGE.with_suffix(".svg"): _plot(figure_rows(record))}
 
 
 def tables(record: Record) -> dict[str, str]:
-    rows, counts, models = _rows(record), record["microkiln"], _SHORT_NAMES.values()
+    rows, counts, models = figure_rows(record), record["microkiln"], _SHORT_NAMES.values()
     ratios = ([*_title(row), *(f"{ratio:.2f}" for ratio in row.ratios), f"**{row.mean:.2f}**"] for row in rows)
     theirs = {(row.core, row.figure): row.baseline for row in rows}
     ours = [[*_title(row), *_numbers(row.counts)] for row in rows]
@@ -75,18 +75,18 @@ def tables(record: Record) -> dict[str, str]:
     }
 
 
-def _rows(record: Record) -> list[_Row]:
+def figure_rows(record: Record) -> list[Row]:
     rows = []
     for run in _RUNS:
         core, _, goal = run.partition(" ")
         ours, theirs = record["microkiln"][run], record["baseline"][core]
         for figure in ours["kws_ref_model"]:
             counts, baseline = ([side[model][figure] for model in _SHORT_NAMES] for side in (ours, theirs))
-            rows.append(_Row(_CORES[core], goal or "balanced", _FIGURES[figure], counts, baseline))
+            rows.append(Row(_CORES[core], goal or "balanced", _FIGURES[figure], counts, baseline))
     return rows
 
 
-def _title(row: _Row) -> list[str]:
+def _title(row: Row) -> list[str]:
     return [row.core, f"`{row.goal}`", row.figure]
 
 
@@ -112,7 +112,7 @@ def _table(heads: Sequence[str], labels: int, rows: Iterable[Sequence[str]]) -> 
     return "\n".join([head, "|" + "---|" * labels + "--:|" * (len(heads) - labels), *lines])
 
 
-def _plot(rows: Sequence[_Row]) -> str:
+def _plot(rows: Sequence[Row]) -> str:
     kinds = {"Faster": ("cycles", "instructions"), "Less RAM": ("RAM",), "Less flash": ("flash",)}
     groups = {title: [row for row in rows if row.figure in figures] for title, figures in kinds.items()}
     powers = [math.log2(ratio) for row in rows for ratio in row.ratios]

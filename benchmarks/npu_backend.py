@@ -37,7 +37,7 @@ def row(*cells):
 def heading(*cells):
     print()
     row(*cells)
-    print("|---" * len(cells) + "|")
+    print("|---" + "|--:" * (len(cells) - 1) + "|")
 
 
 def target(what, figure, most):
