@@ -99,11 +99,7 @@ def mac_cycles_per_block(config: NpuConfig, kernel: Kernel) -> float:
     input_depth = min(input_block(config, kernel).depth, kernel.ifm.shape.depth)
     size, y, x = kernel.ifm.element_bytes, kernel.window.y, kernel.window.x
     weight_load = 4 * unit.depth  # a step cannot be shorter than the loading of its weights
-    # A lone micro-block must wait for its own accumulators between steps.
-    wide = kernel.accumulator_bits == 40
-    stall = (
-        0 if units.area > 1 else (7 if wide else 3) if config.macs == 32 else 3 if wide and config.macs <= 128 else 2
-    )
+    stall = 0 if units.area > 1 else _stall(config, kernel)
 
     cycles = 0
     for rows, columns in product(_pieces(y.taps), _pieces(x.taps)):
@@ -120,6 +116,14 @@ def mac_cycles_per_block(config: NpuConfig, kernel: Kernel) -> float:
         stalls = steps if units.depth == 1 else (steps - 1) * units.depth
         cycles += repeats * (steps * step * units.depth + stalls * stall)
     return cycles * jobs_per_block(config, kernel) / kernel.cores
+
+
+def _stall(config: NpuConfig, kernel: Kernel) -> int:
+    """The cycles that a lone micro-block must wait for its own accumulators between steps."""
+    is_wide = kernel.accumulator_bits == 40
+    if config.macs == 32:
+        return 7 if is_wide else 3
+    return 3 if is_wide and config.macs <= 128 else 2
 
 
 def _pieces(taps: int) -> list[int]:

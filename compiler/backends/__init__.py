@@ -1,6 +1,5 @@
 """The built-in backends, and the order in which a compilation tries backends."""
 
-import shlex
 from collections.abc import Mapping
 
 from microkiln.boards import Board
@@ -13,6 +12,7 @@ from microkiln.compiler.backends.helium import Helium
 from microkiln.compiler.backends.portable import PortableC
 from microkiln.compiler.backends.registry import find_backend, register_backend
 from microkiln.compiler.backends.rv32 import Rv32
+from microkiln.compiler.backends.target import parse_target
 from microkiln.errors import Refusal
 
 TargetOptions = Mapping[str, Mapping[str, object]]  # by backend, then by option
@@ -26,7 +26,7 @@ for _kind in _BUILT_IN:
 
 def backends_for(board: Board, target: str | None = None, options: TargetOptions | None = None) -> tuple[Backend, ...]:
     """Those that `target` names, then the board's own, each with its options."""
-    chosen = _parse_target(target or "")
+    chosen = parse_target(target or "")
     for kind in _BUILT_IN:
         if find_backend(kind.name).supports(board):
             chosen.setdefault(kind.name, {})
@@ -48,29 +48,3 @@ def is_cpu(backend: Backend) -> bool:
 
 def cpu_backend(backends: tuple[Backend, ...]) -> Backend:
     return next(filter(is_cpu, backends))
-
-
-def _parse_target(target: str) -> dict[str, dict[str, object]]:
-    """`a --x=1 --y 2 --flag, b`. A value with a comma or a space in it is quoted."""
-    lexer = shlex.shlex(target, posix=True, punctuation_chars=",")
-    lexer.whitespace_split, lexer.commenters = True, ""
-    entries: list[list[str]] = [[]]
-    try:
-        for word in lexer:
-            if set(word) == {","}:
-                entries.append([])
-            else:
-                entries[-1].append(word)
-    except ValueError as error:
-        raise Refusal("usage", f"cannot read the target {target!r}: {error}") from None
-    chosen: dict[str, dict[str, object]] = {}
-    for name, *words in filter(None, entries):
-        values = chosen.setdefault(name, {})
-        while words:
-            option, equals, value = words.pop(0).partition("=")
-            if not option.startswith("-"):
-                raise Refusal("usage", f"{option!r} in the target is no --option; commas separate backends")
-            if not equals:
-                value = words.pop(0) if words and not words[0].startswith("--") else "true"
-            values[option.lstrip("-")] = value
-    return chosen

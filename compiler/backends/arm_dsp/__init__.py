@@ -15,9 +15,11 @@ from microkiln.compiler.backends.arm_dsp import (
     recurrent,
     transposed,
 )
-from microkiln.compiler.backends.arm_dsp.common import BYTES, unsuited
 from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.backends.portable import tables
+from microkiln.compiler.backends.portable.recurrent import LOWERINGS
+from microkiln.compiler.backends.shared.objections import unsuited_types
+from microkiln.compiler.backends.shared.words import BYTES
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.kernel import Kernel
 from microkiln.compiler.ops.quantized import QUANTIZED
@@ -29,14 +31,14 @@ from microkiln.compiler.region import Region
 class _Family:
     dtypes: tuple[str, ...]
     check: Callable[[Node], bool | str]
-    lower: Callable[[Node, str], Kernel]
+    lower: Callable[[Region], Kernel]
 
     def takes(self, match: Match) -> bool | str:
         node = match.root
         if _multiplies_tensors(node):
             return matrices.check(node)
         dtype = node.output.type.dtype
-        return unsuited(node, dtype if dtype in self.dtypes else self.dtypes[0]) or self.check(node)
+        return unsuited_types(node, dtype if dtype in self.dtypes else self.dtypes[0]) or self.check(node)
 
 
 def _multiplies_tensors(node: Node) -> bool:
@@ -65,9 +67,9 @@ class ArmDsp(Backend):
         return [*own, *recurrent.patterns(), *lookup.patterns()]
 
     def lower(self, region: Region, board: Board) -> Kernel:
-        if region.root.op.name in recurrent.LOWERINGS:
+        if region.root.op.name in LOWERINGS:
             return recurrent.lower(region)
-        if region.root.op.name not in _FAMILIES or region.pattern.endswith(f".{tables.PATTERN.name}"):
+        if region.root.op.name not in _FAMILIES or tables.is_table(region):
             return lookup.lower(region)
         name = "BATCH_MATMUL" if _multiplies_tensors(region.root) else region.root.op.name
-        return _FAMILIES[name].lower(region.root, region.optimize)
+        return _FAMILIES[name].lower(region)

@@ -1,24 +1,28 @@
 """ADD, SUB and MUL of 8-bit values, with broadcasting."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_dsp.common import WORD
 from microkiln.compiler.backends.arm_dsp.requantize import MAX_SHIFT, rounding_addend
-from microkiln.compiler.backends.portable.common import Loop, Operand, nest, row_axes, strides_of
+from microkiln.compiler.backends.shared.broadcasts import Operand, row_loops
+from microkiln.compiler.backends.shared.loops import Loop
+from microkiln.compiler.backends.shared.objections import broadcasting
+from microkiln.compiler.backends.shared.words import WORD
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.ir.tensor import Array, Shape, Tensor
-from microkiln.compiler.kernel import Function, Kernel, RowWalk, natural_rows
+from microkiln.compiler.ir.tensor import Array
+from microkiln.compiler.kernel import Function, Kernel, natural_rows
 from microkiln.compiler.ops.binary import Additive, Arithmetic, fraction_bits
 from microkiln.compiler.ops.fixed_point import INT32_MAX
 from microkiln.compiler.ops.quantized import OutputStage
+from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 
 @dataclass(frozen=True)
 class _Method:
-    kind: str
+    kind: Literal["line", "table", "product"]
     constants: tuple[int, ...]  # that the assembly keeps in registers
     shift: int
     nudges: bool = False  # whether a negative tie has to be helped away from zero
@@ -49,38 +53,25 @@ class _Rows(Template):
 
 def check(node: Node) -> bool | str:
     assert isinstance(node.op, Arithmetic)
-    loops = _loops(node, (0, 1))
-    if len(loops) > 2:
-        return f"it broadcasts {list(node.inputs[0].shape)} with {list(node.inputs[1].shape)}"
+    if len(row_loops(node.inputs, node.output)) > 2:
+        return broadcasting(node)
     shift = int(node.op.output_stage(node).multipliers.right_shifts[0])
     return 1 <= shift <= MAX_SHIFT or f"its scales need a shift of {shift}, outside 1 to {MAX_SHIFT}"
 
 
-def lower(node: Node, optimize: str) -> Kernel:
+def lower(region: Region) -> Kernel:
+    node = region.root
     assert isinstance(node.op, Arithmetic)
     output, rows, stage = node.output, natural_rows(node.output), node.op.output_stage(node)
     method = (_line(node, stage) or _table(node, stage)) if isinstance(node.op, Additive) else _product(node, stage)
-    outer, inner = (Loop(1, (0, 0)), Loop(1, (0, 0)), *_loops(node, method.order))[-2:]
-    body = WORD if optimize == "flash" else 12 if method.tables else 16
+    loops = row_loops((node.inputs[n] for n in method.order), output)
+    outer, inner = (Loop(1, (0, 0)), Loop(1, (0, 0)), *loops)[-2:]
+    body = WORD if region.optimize == "flash" else 12 if method.tables else 16
     combine = Function.of("combine", _Combine(method, outer, inner, body, stage))
-    row_shape = output.shape[: row_axes(output)]
-    operands = tuple(Operand.of(n, node.inputs[n], _aligned(node.inputs[n], output), row_shape) for n in method.order)
-    inputs = list(dict.fromkeys(node.inputs))
-    walks = tuple(
-        RowWalk.in_step(each.tensor, rows if each.row_length else 1, inputs.index(each.tensor)) for each in operands
-    )
+    operands = tuple(Operand.of(n, node.inputs[n], output) for n in method.order)
+    walks = tuple(operand.walk(region) for operand in operands)
     template = _Rows(node.op.name, output.type.size // rows, operands, bool(method.tables), combine)
     return Kernel(Function.of(node.op.name.lower(), template), walks, rows, method.tables, in_place=True)
-
-
-def _aligned(tensor: Tensor, output: Tensor) -> Shape:
-    return (1,) * (len(output.shape) - len(tensor.shape)) + tensor.shape
-
-
-def _loops(node: Node, order: tuple[int, int]) -> tuple[Loop, ...]:
-    """Within one row."""
-    outer = row_axes(node.output)
-    return nest(node.output.shape[outer:], *(strides_of(_aligned(node.inputs[n], node.output))[outer:] for n in order))
 
 
 def _scaling(stage: OutputStage) -> tuple[tuple[int, int], int]:
@@ -102,6 +93,7 @@ def _line(node: Node, stage: OutputStage) -> _Method | None:
     signed = np.arange(-128, 128)
     stored = signed + 128 + np.iinfo(stage.dtype).min
     wanted = node.op.combine(node, [stored[:, None], stored]).astype(np.int64)
+    # SMLAW keeps a product less its lowest byte, so a factor has eight bits beyond the shift, and 31 in all.
     finest = min(MAX_SHIFT, 23 - int(np.frexp(np.abs(ratios).max())[1]))
     for shift in range(finest, max(0, finest - 3), -1):
         factors = np.round(np.ldexp(ratios, shift + 8)).astype(np.int64)

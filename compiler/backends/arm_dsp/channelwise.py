@@ -5,38 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.backends.arm_dsp import requantize
+from microkiln.compiler.backends.arm_dsp.layer import WeightedLayer
 from microkiln.compiler.backends.arm_dsp.requantize import Requantization
-from microkiln.compiler.backends.arm_dsp.sums import Sums
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.ops.window import Window
 
 
 @dataclass(frozen=True)
-class Channelwise:
-    window: Window
-    sums: Sums
-    dtype: str
-    zero_point: int
-    optimize: str
-
-    @property
-    def channels(self) -> int:
-        return len(self.sums.filters)
-
-    @property
-    def element_bytes(self) -> int:
-        return np.dtype(self.dtype).itemsize
-
-    @property
-    def outputs(self) -> int:
-        return self.window.output_rows * self.window.columns.outputs * self.channels
-
+class Channelwise(WeightedLayer):
     def fitting_gains(self) -> tuple[Array, int]:
         """Gains that even out the channels' scales, so that one shift serves all, and that shift."""
         sums = self.sums
         own_shifts = -sums.stage.multipliers.exponents - 1
         room = 30 - np.frexp(np.maximum(-sums.lowest, sums.highest))[1]
-        most = np.clip(room, 0, 7 if self.dtype == "uint8" else 8)
+        most = np.clip(room, 0, 7 if self.dtype == "uint8" else 8)  # uint8 weights less their zero point have nine bits
         shift = int((own_shifts + most)[sums.varies].min(initial=requantize.MAX_SHIFT))
         return np.clip(shift - own_shifts, 0, most), shift
 

@@ -2,12 +2,12 @@
 
 from microkiln.compiler.backends.arm_dsp import convolution, depthwise_runs, depthwise_slide, depthwise_taps
 from microkiln.compiler.backends.arm_dsp.channelwise import Channelwise
-from microkiln.compiler.backends.arm_dsp.common import WORD, best
+from microkiln.compiler.backends.arm_dsp.choices import best
 from microkiln.compiler.backends.arm_dsp.depthwise_taps import MAX_MULTIPLIER
-from microkiln.compiler.backends.arm_dsp.sums import Sums
+from microkiln.compiler.backends.shared.words import WORD
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.kernel import Kernel
-from microkiln.compiler.ops import DepthwiseConv2D
+from microkiln.compiler.region import Region
 
 
 def check(node: Node) -> bool | str:
@@ -17,11 +17,8 @@ def check(node: Node) -> bool | str:
     return convolution.check_short_sums(node)
 
 
-def lower(node: Node, optimize: str) -> Kernel:
-    assert isinstance(node.op, DepthwiseConv2D)
-    window, data = node.op.window(node.inputs), node.inputs[0]
-    if window.depth < WORD:  # a convolution with mostly zero weights is faster than taking values one by one
-        return convolution.lower(node, optimize)
-    layer = Channelwise(window, Sums.of(node), data.type.dtype, data.zero_point, optimize)
-    kinds = depthwise_slide, depthwise_runs, depthwise_taps
-    return best((choice for kind in kinds for choice in kind.choices(layer)), optimize)
+def lower(region: Region) -> Kernel:
+    if region.root.inputs[0].shape[-1] < WORD:  # mostly zero weights are faster than taking values one by one
+        return convolution.lower(region)
+    layer, kinds = Channelwise.of(region), (depthwise_slide, depthwise_runs, depthwise_taps)
+    return best((choice for kind in kinds for choice in kind.choices(layer)), region.optimize)

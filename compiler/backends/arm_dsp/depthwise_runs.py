@@ -7,27 +7,23 @@ that a window can overlap the input.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
 
 import numpy as np
 
 from microkiln.compiler.backends.arm_dsp.channelwise import Channelwise
-from microkiln.compiler.backends.arm_dsp.common import (
-    MAX_OFFSET,
-    WORD,
-    Choice,
-    halves,
-    in_bytes,
-    padding_row,
-    windowed_kernel,
-    words,
-)
+from microkiln.compiler.backends.arm_dsp.choices import Choice
+from microkiln.compiler.backends.arm_dsp.packing import halves
 from microkiln.compiler.backends.arm_dsp.requantize import Form
-from microkiln.compiler.kernel import Function, Kernel
+from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
+from microkiln.compiler.backends.shared.arm.runs import Run, can_run, in_runs
+from microkiln.compiler.backends.shared.windows import Stretch, in_bytes, padding_row, stretches_of, windowed_kernel
+from microkiln.compiler.backends.shared.words import WORD, words
+from microkiln.compiler.kernel import Kernel
 from microkiln.compiler.ops.window import Axis, Window
 from microkiln.templates import Template
 
 _REGISTERS = 11  # for sums, weights and inputs
+_LEAST_INPUTS = 2  # registers, as a product may need two neighbours
 _MAX_PRODUCTS = 200  # in the loop, which keep it near 1 KiB
 
 
@@ -39,15 +35,8 @@ class _Product:
 
 
 @dataclass(frozen=True)
-class Run:
-    """Outputs side by side, as if they were the first of the row."""
-
-    insides: tuple[range, ...]  # each one's taps that are not padding
-    stride: int
-
-    @property
-    def columns(self) -> list[int]:
-        return sorted({x * self.stride + tap for x, inside in enumerate(self.insides) for tap in inside})
+class _PairedRun(Run):
+    """It multiplies two taps at once where it can."""
 
     def products(self, column: int) -> list[_Product]:
         """Of that column's value, which has the next column's above it if a product needs both."""
@@ -66,70 +55,43 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """`count` equal runs from output column `first` on."""
-
-    first: int
-    count: int
-    length: int
-    function: Function
-
-
-@dataclass(frozen=True)
 class _Run(Template):
     path = "kernels/arm_dsp/depthwise_run.S.j2"
-    run: Run
+    run: _PairedRun
     window: Window  # in bytes
     overlaps: tuple[range, ...]
     gain: int
     form: Form
 
 
-@dataclass(frozen=True)
-class RunRows(Template):
-    path = "kernels/arm_dsp/depthwise_run.c.j2"
-    window: Window  # in bytes
-    stretches: tuple[Stretch, ...]
-
-
-def runs_of(axis: Axis, length: int) -> list[tuple[int, int, Run]]:
-    """The row in runs of `length`: for each stretch of equal ones its first column, their number and one of them."""
-    insides = [axis.taps_inside(x) for x in range(axis.outputs)]
-    stretches = groupby(range(0, axis.outputs, length), lambda x: Run(tuple(insides[x : x + length]), axis.stride))
-    return [(firsts[0], len(firsts), run) for run, group in stretches if (firsts := list(group))]
-
-
-def can_run(window: Window) -> bool:
-    axis = window.columns
-    touches = axis.taps_inside(0) and axis.taps_inside(axis.outputs - 1)
-    return bool(touches) and axis.dilation == 1 and axis.stride <= axis.taps
-
-
 def choices(layer: Channelwise) -> Iterator[Choice]:
     window, axis = in_bytes(layer.window, layer.dtype), layer.window.columns
     if layer.channels != layer.window.depth or not can_run(window):
         return
-    rows, weights = window.rows.taps, (axis.taps + 1) // 2
-    constants = WORD * layer.channels * (rows * weights + 2 + len(_overlaps(axis)))
-    for length in range(1, min(axis.outputs, _REGISTERS - weights - 2) + 1):
-        inputs, stretches = _REGISTERS - weights - length, runs_of(axis, length)
+    weights = (axis.taps + 1) // 2  # words for each row
+    for length in range(1, min(axis.outputs, _REGISTERS - weights - _LEAST_INPUTS) + 1):
         reach = ((length - 1) * axis.stride + axis.taps) * window.depth
-        if reach > MAX_OFFSET or rows * length * weights > _MAX_PRODUCTS:
+        if reach > MAX_OFFSET or window.rows.taps * length * weights > _MAX_PRODUCTS:
             return
-        cycles = code = 0
-        for _, count, run in stretches:
-            columns, outputs = len(run.columns), len(run.insides)
-            pairs = columns // (2 if axis.stride % 2 == 0 else 1)
-            instructions = (
-                rows * (weights + 2 + columns + pairs + run.multiplies) + 3 * outputs + len({*run.insides}) + 6
-            )
-            cycles += count * (layer.channels * (instructions + rows * -(-columns // (inputs - 1)) + 6) + 40 + 4 * rows)
-            code += 4 * instructions + 80
-        yield Choice(cycles * window.output_rows, constants + code, 0, partial(_build, layer, length))
+        yield _choice(layer, length, weights)
+
+
+def _choice(layer: Channelwise, length: int, weights: int) -> Choice:
+    axis, rows, inputs = layer.window.columns, layer.window.rows.taps, _REGISTERS - weights - length
+    cycles, flash = 0, WORD * layer.channels * (rows * weights + 2 + len(_overlaps(axis)))
+    for stretch in stretches_of(axis, length):
+        run = _PairedRun(stretch.insides, axis.stride)
+        loads, outputs = len(run.columns), len(run.insides)
+        packs = loads // (2 if axis.stride % 2 == 0 else 1)
+        instructions = rows * (weights + 2 + loads + packs + run.multiplies) + 3 * outputs + len({*run.insides}) + 6
+        stalls = rows * -(-loads // (inputs - 1)) + 6  # the first load of each batch takes two cycles
+        cycles += stretch.count * (layer.channels * (instructions + stalls) + 40 + 4 * rows)
+        flash += 4 * instructions + 80
+    return Choice(cycles * layer.window.output_rows, flash, 0, partial(_build, layer, length))
 
 
 def _overlaps(axis: Axis) -> tuple[range, ...]:
-    return tuple(dict.fromkeys(map(axis.taps_inside, range(axis.outputs))))
+    return tuple(dict.fromkeys(stretch.insides[0] for stretch in stretches_of(axis, 1)))
 
 
 def _build(layer: Channelwise, length: int) -> Kernel:
@@ -140,9 +102,9 @@ def _build(layer: Channelwise, length: int) -> Kernel:
     even = np.pad(weights, ((0, 0), (0, 0), (0, window.columns.taps % 2)))
     pairs = halves(even[..., 0::2], even[..., 1::2]).reshape(layer.channels, -1)
     stream = words([np.column_stack([*starts, pairs, plan.parameters])])
-    stretches = tuple(
-        Stretch(first, count, length, Function.of("run", _Run(run, window, overlaps, gain, plan.form)))
-        for first, count, run in runs_of(window.columns, length)
-    )
-    entry = Function.of("depthwise", RunRows(window, stretches))
+
+    def assembly(stretch: Stretch) -> Template:
+        return _Run(_PairedRun(stretch.insides, window.columns.stride), window, overlaps, gain, plan.form)
+
+    entry = in_runs(window, length, assembly)
     return windowed_kernel(entry, window, stream, padding_row(window, layer.zero_point), pointers=window.rows.taps)

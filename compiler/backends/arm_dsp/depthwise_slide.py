@@ -8,20 +8,18 @@ import numpy as np
 
 from microkiln.compiler.backends.arm_dsp import requantize
 from microkiln.compiler.backends.arm_dsp.channelwise import Channelwise
-from microkiln.compiler.backends.arm_dsp.common import (
-    MAX_OFFSET,
-    Choice,
-    halves,
-    padding_row,
-    windowed_kernel,
-    words,
-)
+from microkiln.compiler.backends.arm_dsp.choices import Choice
+from microkiln.compiler.backends.arm_dsp.packing import halves
 from microkiln.compiler.backends.arm_dsp.requantize import Form
+from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
+from microkiln.compiler.backends.shared.windows import padding_row, windowed_kernel
+from microkiln.compiler.backends.shared.words import words
 from microkiln.compiler.kernel import Function, Kernel
 from microkiln.compiler.ops.window import Axis, Window
 from microkiln.templates import Template
 
 _COLUMNS = {1: 20, 2: 28}  # of code by stride, which keep the loop near 1 KiB
+_FLASH_COLUMNS = 14
 
 
 @dataclass(frozen=True)
@@ -59,10 +57,10 @@ def choices(layer: Channelwise) -> Iterator[Choice]:
     window, axis = layer.window, layer.window.columns
     if layer.sums.filters.shape != (window.depth, 3, 3, 1) or axis.dilation > 1 or axis.stride > 2:
         return
-    if sweep := _sweep(axis, window.depth, 14 if layer.optimize == "flash" else _COLUMNS[axis.stride]):
+    if sweep := _sweep(axis, window.depth, _FLASH_COLUMNS if layer.optimize == "flash" else _COLUMNS[axis.stride]):
         each = 12 + 5 * axis.stride + (22 + 7 * sweep.repeats + 2 * (axis.before + axis.after)) / axis.outputs
         flash = 28 * window.depth + sweep.unrolled * (16 + 44 // axis.stride)
-        yield Choice(each * layer.outputs, flash, 0, partial(_build, layer, sweep))
+        yield Choice(each * layer.pixels * layer.channels, flash, 0, partial(_build, layer, sweep))
 
 
 def _build(layer: Channelwise, sweep: _Sweep) -> Kernel | None:

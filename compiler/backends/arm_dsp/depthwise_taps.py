@@ -7,24 +7,24 @@ from functools import partial
 import numpy as np
 
 from microkiln.compiler.backends.arm_dsp.channelwise import Channelwise
-from microkiln.compiler.backends.arm_dsp.common import (
-    MAX_OFFSET,
-    WORD,
-    Choice,
-    code_budget,
-    halves,
+from microkiln.compiler.backends.arm_dsp.choices import Choice
+from microkiln.compiler.backends.arm_dsp.packing import halves
+from microkiln.compiler.backends.arm_dsp.requantize import Form, Requantization
+from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET, code_budget
+from microkiln.compiler.backends.shared.windows import (
     in_bytes,
+    inner_outputs,
+    padding_bytes,
     padding_row,
     windowed_kernel,
-    words,
 )
-from microkiln.compiler.backends.arm_dsp.requantize import Form, Requantization
+from microkiln.compiler.backends.shared.words import WORD, words
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.kernel import Function, Kernel
-from microkiln.compiler.ops.window import Axis, Window
+from microkiln.compiler.ops.window import Window
 from microkiln.templates import Template
 
-MAX_MULTIPLIER = MAX_OFFSET // 3
+MAX_MULTIPLIER = MAX_OFFSET // 3  # so that the last of a word's four outputs is within reach of the first
 _PAIRS = 12  # of code, which keeps the loop near 1 KiB
 
 
@@ -55,16 +55,10 @@ def choices(layer: Channelwise) -> Iterator[Choice]:
     if window.depth < lanes:
         return
     words_each = -(-window.depth // lanes) * (layer.channels // window.depth)
-    calls = 1 + window.columns.outputs - len(_inner(window.columns))
+    calls = 1 + window.columns.outputs - len(inner_outputs(window.columns))
     row = window.columns.outputs * (words_each * (taps * (1.5 + 2 * lanes) + 8 * lanes + 12) + 10)
     flash = words_each * lanes * (2 * taps + 12) + 60 * min(taps // 2, _PAIRS) + 400
     yield Choice(window.output_rows * (row + calls * (50 + 4 * taps)), flash, 0, partial(_build, layer))
-
-
-def _inner(axis: Axis) -> range:
-    """The output columns whose windows are wholly inside."""
-    inside = [x for x in range(axis.outputs) if len(axis.taps_inside(x)) == axis.taps]
-    return range(inside[0], inside[-1] + 1) if inside else range(0)
 
 
 def _build(layer: Channelwise) -> Kernel:
@@ -75,8 +69,10 @@ def _build(layer: Channelwise) -> Kernel:
     template = _Taps(taps, code_budget(_PAIRS, layer.optimize), multiplier, leap, stream.nbytes, gain, plan.form)
     padding = padding_row(window, layer.zero_point)
     if axis.is_padded and not padding.size:
-        padding = np.full(window.depth, layer.zero_point).astype(np.int8)
-    rows = _TapRows(window, window.depth * multiplier, _inner(axis), padding.size > 0, Function.of("weigh", template))
+        padding = padding_bytes(window.depth, layer.zero_point)
+    rows = _TapRows(
+        window, window.depth * multiplier, inner_outputs(axis), padding.size > 0, Function.of("weigh", template)
+    )
     return windowed_kernel(Function.of("depthwise", rows), window, stream, padding, pointers=taps)
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_dsp.common import BYTES
 from microkiln.compiler.backends.portable import tables
+from microkiln.compiler.backends.shared.words import BYTES
 from microkiln.compiler.kernel import Function, Kernel, RowWalk, natural_rows
 from microkiln.compiler.ops import OPERATORS
 from microkiln.compiler.ops.binary import Extremum

@@ -9,38 +9,24 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.backends.arm_dsp import requantize
-from microkiln.compiler.backends.arm_dsp.common import MAX_OFFSET, WORD, code_budget, largest_divisor
 from microkiln.compiler.backends.arm_dsp.requantize import Form
-from microkiln.compiler.backends.arm_dsp.sums import Sums
+from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET, code_budget
+from microkiln.compiler.backends.shared.arm.matrices import Matrices, check_layout
+from microkiln.compiler.backends.shared.loops import largest_divisor
+from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.backends.shared.words import WORD
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops.convolution import FullyConnected
 from microkiln.compiler.ops.fixed_point import Multipliers
 from microkiln.compiler.ops.matmul import BatchMatmul
 from microkiln.compiler.ops.quantized import OutputStage
+from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _LANES = 4
 _WORDS = 8  # of inputs in the loop, which keep it near 1 KiB
 _MAX_SIZE = MAX_OFFSET // 2  # of a row, so that the next is within reach
-
-
-@dataclass(frozen=True)
-class Matrices:
-    """`batches` products of `rows` x `depth` by `depth` x `columns`."""
-
-    batches: int
-    rows: int
-    depth: int
-    columns: int
-    by_column: bool  # whether each column of the second is stored together
-
-    @classmethod
-    def of(cls, node: Node) -> "Matrices":
-        second, columns = node.inputs[1], node.output.shape[-1]
-        batches, by_column = math.prod(second.shape[:-2]), getattr(node.op, "transpose_second", True)
-        rows, depth = (tensor.type.size // (batches * columns) for tensor in (node.output, second))
-        return cls(batches, rows, depth, columns, by_column)
 
 
 @dataclass(frozen=True)
@@ -60,18 +46,6 @@ class _Product(Template):
     multiply: Function
 
 
-def check_layout(node: Node) -> bool | str:
-    """Whether the rows of the first lie one after another, in step with the second's batches."""
-    if not isinstance(node.op, BatchMatmul):
-        return node.inputs[2].is_constant or "its bias is not constant"
-    first, second = node.inputs
-    if node.op.transpose_first:
-        return "its first matrix is transposed"
-    batches = math.prod(second.shape[:-2])
-    is_matched = batches == math.prod(first.shape[:-2]) == math.prod(node.output.shape[:-2])
-    return batches == 1 or is_matched or f"it broadcasts {list(first.shape)} with {list(second.shape)}"
-
-
 def check(node: Node) -> bool | str:
     shape = Matrices.of(node)
     if any(tensor.type.dtype != "int8" or len(tensor.quantization.scales) > 1 for tensor in node.inputs[:2]):
@@ -81,16 +55,18 @@ def check(node: Node) -> bool | str:
     return check_layout(node)
 
 
-def lower(node: Node, optimize: str) -> Kernel:
+def lower(region: Region) -> Kernel:
+    node = region.root
     assert isinstance(node.op, BatchMatmul | FullyConnected)
     (first, second), shape, stage = node.inputs[:2], Matrices.of(node), node.op.output_stage(node)
     biases = node.inputs[2].values.ravel() if isinstance(node.op, FullyConnected) else np.zeros(shape.columns, np.int32)
     plan = _plan(stage, int(np.abs(biases.astype(np.int64)).max()) + shape.depth * 255**2)
-    body = largest_divisor(shape.depth // WORD, code_budget(_WORDS, optimize))
+    body = largest_divisor(shape.depth // WORD, code_budget(_WORDS, region.optimize))
     multiply = Function.of("multiply", _Multiply(shape, body, plan.form, tuple(plan.parameters[0].tolist())))
     entry = Function.of("matrices", _Product(shape, (first.zero_point, second.zero_point), multiply))
-    walks = tuple(RowWalk.whole(tensor, node.inputs.index(tensor)) for tensor in (first, second))
-    return Kernel(entry, walks, 1, {"biases": biases}, _LANES * (WORD + 2 * WORD * math.ceil(shape.depth / WORD)))
+    walks = tuple(RowWalk.whole(tensor, region.inputs.index(tensor)) for tensor in (first, second))
+    scratch_bytes = _LANES * WORD * (1 + 2 * math.ceil(shape.depth / WORD))  # each column's start and 16-bit values
+    return Kernel(entry, walks, 1, {"biases": biases}, scratch_bytes)
 
 
 def _plan(stage: OutputStage, reach: int) -> requantize.Requantization:

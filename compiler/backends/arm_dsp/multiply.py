@@ -10,16 +10,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.backends.arm_dsp import requantize
-from microkiln.compiler.backends.arm_dsp.common import WORD, Unrolling, code_budget, halves, largest_divisor, words
-from microkiln.compiler.backends.arm_dsp.gather import widened_order
+from microkiln.compiler.backends.arm_dsp.packing import MIXED_GAIN, can_mix, halves, paired
 from microkiln.compiler.backends.arm_dsp.requantize import Form, Requantization
-from microkiln.compiler.backends.arm_dsp.rows import Multiplier
-from microkiln.compiler.backends.arm_dsp.sums import Sums
+from microkiln.compiler.backends.shared.arm.budgets import code_budget
+from microkiln.compiler.backends.shared.arm.gather import widened_order
+from microkiln.compiler.backends.shared.arm.rows import MatrixProduct, Spacing
+from microkiln.compiler.backends.shared.loops import Unrolling, largest_divisor
+from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.backends.shared.words import WORD, words
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.kernel import Function
 from microkiln.templates import Template
-
-_MIXED_GAIN = 8
 
 
 @dataclass(frozen=True)
@@ -58,14 +59,6 @@ LONG = Block(1, 4, True, 20, is_long=True)
 
 
 @dataclass(frozen=True)
-class Spacing:
-    """In bytes, from one pixel to the next."""
-
-    input: int
-    output: int
-
-
-@dataclass(frozen=True)
 class _Multiply(Template):
     path = "kernels/arm_dsp/multiply.S.j2"
     widened: bool
@@ -83,7 +76,7 @@ class _Multiply(Template):
 
 def multiply(
     sums: Sums, block: Block, slots: Array, spacing: Spacing, optimize: str, *, odd_pixels: bool = False
-) -> Multiplier:
+) -> MatrixProduct:
     """`slots` is the input in each place of a pixel's window, or -1."""
     tail, steps = (0, len(slots) // 2) if block.widened else (len(slots) % WORD, len(slots) // WORD)
     if not block.widened:  # a last, partial word is read together with the bytes before it, which get no weight
@@ -106,14 +99,13 @@ def multiply(
         largest_divisor(steps, 8),
         plan.form,
     )
-    return Multiplier(
-        Function.of("multiply", template), words(_stream(weights, block.lanes, mixed, plan)), block.pixels
-    )
+    stream = words(_stream(weights, block.lanes, mixed, plan))
+    return MatrixProduct(Function.of("multiply", template), stream, block.pixels)
 
 
 def _plan(sums: Sums, weights: Array) -> tuple[bool, Requantization]:
     second = np.arange(len(weights)) % 2
-    if _mixed(weights).min() >= -(2**15) and (plan := requantize.cheapest(sums, second * _MIXED_GAIN)):
+    if can_mix(*_pairs(weights)) and (plan := requantize.cheapest(sums, second * MIXED_GAIN)):
         return True, plan
     plan = requantize.cheapest(sums, 0 * second)
     assert plan is not None
@@ -121,20 +113,14 @@ def _plan(sums: Sums, weights: Array) -> tuple[bool, Requantization]:
 
 
 def _pairs(weights: Array) -> tuple[Array, Array]:
+    """The even channels and the odd ones."""
     even = np.pad(weights, ((0, len(weights) % 2), (0, 0)))
     return even[0::2], even[1::2]
 
 
-def _mixed(weights: Array) -> Array:
-    first, second = _pairs(weights)
-    mixed: Array = first + (second << _MIXED_GAIN)
-    return mixed
-
-
 def _stream(weights: Array, lanes: int, mixed: bool, plan: Requantization) -> Iterator[Array]:
     """For each group of channels: their starts, their weights step by step, then their parameters."""
-    first, second = _pairs(weights)
-    packed = _mixed(weights) if mixed else first & 0xFF | second << 8
+    packed = paired(*_pairs(weights), mixed)
     steps = halves(packed[:, 0::2], packed[:, 1::2])
     starts = plan.starts.copy()
     if mixed:  # the first channel's sum will be subtracted from the second's

@@ -1,18 +1,22 @@
 """Pools, on four channels per word."""
 
-import math
 from dataclasses import dataclass
 
-from microkiln.compiler.backends.arm_dsp.common import MAX_OFFSET, WORD
+from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
+from microkiln.compiler.backends.shared.loops import even_share
+from microkiln.compiler.backends.shared.objections import too_few_channels, too_many_averaged
+from microkiln.compiler.backends.shared.words import WORD
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops import AveragePool2D
 from microkiln.compiler.ops.pooling import Pool
 from microkiln.compiler.ops.quantized import activation_range
 from microkiln.compiler.ops.window import Window
+from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _MAX_AVERAGED = 256  # values that a 16-bit sum is sure to hold
+_SUMMED_WORDS, _COMPARED_WORDS = 2, 3  # as many as there are registers for
 
 
 @dataclass(frozen=True)
@@ -48,27 +52,18 @@ class _SmallPool(_Pool):
 
 
 def check(node: Node) -> bool | str:
-    op = node.op
-    assert isinstance(op, Pool)
-    window = op.window(node.inputs)
-    if window.depth < WORD:
-        return f"it has {window.depth} channels, fewer than {WORD}"
-    area = min(window.rows.taps, window.rows.size) * min(window.columns.taps, window.columns.size)
-    if isinstance(op, AveragePool2D) and area > _MAX_AVERAGED:
-        return f"it averages {area} values, more than {_MAX_AVERAGED}"
-    return True
+    return too_few_channels(node.output.shape[-1], WORD) or too_many_averaged(node, _MAX_AVERAGED) or True
 
 
-def lower(node: Node, optimize: str) -> Kernel:
+def lower(region: Region) -> Kernel:
+    node = region.root
     assert isinstance(node.op, Pool)
     window, average = node.op.window(node.inputs), isinstance(node.op, AveragePool2D)
     bounds = activation_range(node.op.activation, node.output)
     if _is_small(window):
         template: Template = _SmallPool(window, average, Function.of("reduce", _ReduceRow(window, average, *bounds)))
     else:
-        # As many words at a time as there are registers for, in as few passes as that allows.
-        passes = math.ceil(window.depth / WORD / (2 if average else 3))
-        words = min(window.depth // WORD, math.ceil(window.depth / WORD / passes))
+        words = min(window.depth // WORD, even_share(window.depth, _SUMMED_WORDS if average else _COMPARED_WORDS, WORD))
         template = _Pool(window, average, Function.of("reduce", _Reduce(average, window.depth, words, *bounds)))
     entry = Function.of(node.op.name.lower(), template)
     return Kernel(entry, (RowWalk.under(window),), window.output_rows, stack_bytes=WORD * window.rows.taps)

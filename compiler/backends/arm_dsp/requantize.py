@@ -8,14 +8,14 @@ from typing import Literal
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_dsp.sums import Sums
+from microkiln.compiler.backends.shared.lines import Lines, finest_shift, first_hit
+from microkiln.compiler.backends.shared.sums import Sums
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.ops.fixed_point import INT32_MAX
 from microkiln.compiler.ops.quantized import OutputStage
 
 MAX_SHIFT = 22  # leaves room in 32 bits for an int8 value above it
-_HALF_RANGE = 2**30
-_UNBOUNDED = 2**63 - 1
+_MAX_ADDEND = 2**30  # so that adding it to a product's upper word cannot overflow
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,6 @@ class Requantization:
     parameters: Array  # [channel, word]
 
 
-def finest_shift(sums: Sums) -> int:
-    """The largest final shift that leaves every channel's slope below 2^31 with no gain."""
-    return int((-sums.stage.multipliers.exponents[sums.varies]).min(initial=MAX_SHIFT + 1)) - 1
-
-
 def fitted(
     sums: Sums, gains: Array, shift: int, extra_shifts: Array | int = 0, start_low_halves: Array | None = None
 ) -> Requantization | None:
@@ -61,7 +56,7 @@ def fitted(
     reach = np.maximum(-sums.lowest, sums.highest) << gains
     if shift < 0 or shifts.max() > MAX_SHIFT or sums.may_wrap.any() or reach.max() > INT32_MAX:
         return None
-    lines = _Lines(sums, gains, shifts)
+    lines = Lines(sums, gains, shifts)
     slopes, low, high = lines.widest()
     if (low > high).any():
         return None
@@ -69,12 +64,12 @@ def fitted(
     starts, addends = [], []
     for slope, least, most, base, limit in np.stack([slopes, low, high, bases, INT32_MAX - reach], 1).tolist():
         # The line's offset is start * slope + 2^31 + addend * 2^32, so the start has to supply its low 32 bits.
-        count = _first_hit(step * slope, base * slope + 2**31 - least, 2**32, most - least)
+        count = first_hit(step * slope, base * slope + 2**31 - least, 2**32, most - least)
         if count is None or (start := base + count * step) > limit:
             return None
         starts.append(start)
         addends.append((most - start * slope - 2**31) >> 32)
-    if max(map(abs, addends)) >= _HALF_RANGE:
+    if max(map(abs, addends)) >= _MAX_ADDEND:
         return None
     return Requantization(Form("fitted", sums.stage, 2, shift), np.array(starts), np.stack([slopes, addends], 1))
 
@@ -126,7 +121,7 @@ def cheapest(sums: Sums, gains: Array) -> Requantization | None:
     """For accumulators whose gain the kernel shifts out again. With no gain, only a stage that rounds once fails."""
     if sums.stage.rounding != "twice":
         return single(sums, gains, gains)
-    shift = min(finest_shift(sums), MAX_SHIFT - int(gains.max()))
+    shift = finest_shift(sums, MAX_SHIFT - int(gains.max()))
     return fitted(sums, gains, shift, extra_shifts=gains) or shifted(sums, gains) or wide(sums, gains)
 
 
@@ -134,55 +129,3 @@ def rounding_addend(stage: OutputStage) -> Array:
     """The zero point and a half, as they stand before the right shift."""
     addend: Array = (2 * stage.zero_point + 1) << (stage.multipliers.right_shifts - 1)
     return addend
-
-
-class _Lines:
-    """Lines floor(((sum << gain) * slope + offset) / 2^(32 + shift)), and the offsets at which they are exact."""
-
-    def __init__(self, sums: Sums, gains: Array, shifts: Array) -> None:
-        stage, multipliers = sums.stage, sums.stage.multipliers
-        levels = np.arange(stage.low + 1, stage.high + 1)[:, None]
-        steps = _least_reaching(levels, stage) - sums.biases
-        self.unit = np.int64(1) << (32 + shifts)
-        self.heights = levels * self.unit
-        # Both functions only rise. So it is enough that the line is at each level on its step, and below it before.
-        self.reached, self.missed = steps <= sums.highest, steps > sums.lowest
-        self.on_step = np.clip(steps, sums.lowest, sums.highest) << gains
-        self.before_step = np.clip(steps - 1, sums.lowest, sums.highest) << gains
-        self.ideal = np.ldexp(multipliers.mantissas, multipliers.exponents + 1 + shifts - gains)
-
-    def widest(self) -> tuple[Array, Array, Array]:
-        """Per channel: the slope near the ideal that allows the most offsets, and the least and greatest of them."""
-        slopes = np.clip(np.round(self.ideal) + np.arange(-2, 3)[:, None], 1, INT32_MAX).astype(np.int64)
-        low, high = np.array([self._offsets(slope) for slope in slopes]).swapaxes(0, 1)
-        best = (high - low).argmax(0), np.arange(slopes.shape[1])
-        return slopes[best], low[best], high[best]
-
-    def _offsets(self, slopes: Array) -> tuple[Array, Array]:
-        low = (self.heights - self.on_step * slopes).max(0, where=self.reached, initial=-_UNBOUNDED)
-        high = (self.heights - self.before_step * slopes - 1).min(0, where=self.missed, initial=_UNBOUNDED)
-        # A channel that is always clamped is bounded on one side only.
-        low = np.where(self.reached.any(0), low, np.where(self.missed.any(0), high, 0) - self.unit)
-        return low, np.where(self.missed.any(0), high, low + self.unit)
-
-
-def _least_reaching(levels: Array, stage: OutputStage) -> Array:
-    """The least biased sum whose output is at least each level: the reference's two roundings, undone."""
-    multipliers, centred = stage.multipliers, levels - stage.zero_point
-    right = multipliers.right_shifts
-    rounded_once = (centred << right) - (1 << right >> 1) + ((centred <= 0) & (right > 0))
-    product = (np.clip(rounded_once, -(2**31), 2**31) << 31) - 2**30
-    least: Array = -(-product // np.maximum(multipliers.mantissas << multipliers.left_shifts, 1))
-    return least
-
-
-def _first_hit(step: int, start: int, modulus: int, width: int) -> int | None:
-    """The least n for which (start + n * step) % modulus <= width, by Euclid's algorithm."""
-    step, start = step % modulus, start % modulus
-    if start <= width:
-        return 0
-    if step == 0:
-        return None
-    # On lap k the first landing is at (start - k * modulus) % step; seen from the far end, that is the same problem.
-    laps = _first_hit(modulus, width + modulus - start, step, width)
-    return None if laps is None else -((start - (laps + 1) * modulus) // step)

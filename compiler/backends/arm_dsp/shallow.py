@@ -5,14 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_dsp import requantize, rows
-from microkiln.compiler.backends.arm_dsp.common import MAX_OFFSET, WORD, Choice, halves, largest_divisor, words
-from microkiln.compiler.backends.arm_dsp.gather import widened_order
-from microkiln.compiler.backends.arm_dsp.multiply import Spacing
+from microkiln.compiler.backends.arm_dsp import requantize
+from microkiln.compiler.backends.arm_dsp.choices import Choice
+from microkiln.compiler.backends.arm_dsp.layer import WeightedLayer
+from microkiln.compiler.backends.arm_dsp.packing import halves
 from microkiln.compiler.backends.arm_dsp.requantize import Form
-from microkiln.compiler.backends.arm_dsp.sums import Sums
+from microkiln.compiler.backends.shared.arm import rows
+from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
+from microkiln.compiler.backends.shared.arm.gather import widened_order
+from microkiln.compiler.backends.shared.arm.rows import Spacing
+from microkiln.compiler.backends.shared.loops import largest_divisor
+from microkiln.compiler.backends.shared.windows import is_contiguous
+from microkiln.compiler.backends.shared.words import WORD, words
 from microkiln.compiler.kernel import Function, Kernel
-from microkiln.compiler.ops.window import Window
 from microkiln.templates import Template
 
 _CHANNELS = 8  # of code in the loop
@@ -28,9 +33,10 @@ class _Multiply(Template):
     form: Form
 
 
-def choices(window: Window, sums: Sums, spacing: Spacing) -> Iterator[Choice]:
-    inputs, channels, dtype = sums.filters[0].size, len(sums.filters), sums.stage.dtype
-    has_shape = rows.is_contiguous(window) and inputs in (WORD, 2 * WORD) and window.columns.outputs % 2 == 0
+def choices(layer: WeightedLayer, spacing: Spacing) -> Iterator[Choice]:
+    window, sums, channels, dtype = layer.window, layer.sums, layer.channels, layer.dtype
+    inputs = sums.filters[0].size
+    has_shape = is_contiguous(window) and inputs in (WORD, 2 * WORD) and window.columns.outputs % 2 == 0
     if not has_shape or dtype == "int16" or max(spacing.input, spacing.output) > MAX_OFFSET - _CHANNELS:
         return
     body = largest_divisor(channels, _CHANNELS)
@@ -42,8 +48,8 @@ def choices(window: Window, sums: Sums, spacing: Spacing) -> Iterator[Choice]:
         weights = sums.filters.reshape(channels, inputs)[:, widened_order(inputs)]
         stream = words([np.column_stack([plan.starts, halves(weights[:, 0::2], weights[:, 1::2]), plan.parameters])])
         function = Function.of("multiply", _Multiply(inputs, channels, body, spacing, plan.form))
-        return rows.direct(window, dtype, spacing.output, rows.Multiplier(function, stream, 2))
+        return rows.direct(window, dtype, spacing.output, rows.MatrixProduct(function, stream, 2))
 
     pair = channels * (1.75 * inputs + 4 + 6 / body) + 1.5 * inputs + 14
     flash = channels * 2 * inputs + body * (6 * inputs + 36)
-    yield Choice(window.output_rows * window.columns.outputs * pair / 2, flash, 0, build)
+    yield Choice(layer.pixels * pair / 2, flash, 0, build)

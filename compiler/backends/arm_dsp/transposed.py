@@ -5,17 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_dsp.common import WORD, words
-from microkiln.compiler.backends.arm_dsp.convolution import Product
-from microkiln.compiler.backends.arm_dsp.sums import Sums
+from microkiln.compiler.backends.arm_dsp.convolution import Ungrouped
+from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.backends.shared.words import words
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops import TransposeConv2D
 from microkiln.compiler.ops.window import Axis, Window
+from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _MAX_PHASES = 16  # each has code of its own
+_FRAME_BYTES = 64  # of the function that calls the phases
 
 
 @dataclass(frozen=True)
@@ -45,14 +47,16 @@ def check(node: Node) -> bool | str:
     return count <= _MAX_PHASES or f"its stride has {count} phases, more than {_MAX_PHASES}"
 
 
-def lower(node: Node, optimize: str) -> Kernel:
+def lower(region: Region) -> Kernel:
+    node = region.root
     assert isinstance(node.op, TransposeConv2D)
     data, (batches, height, width, _) = node.inputs[0], node.output.shape
     pixel_bytes = node.output.type.nbytes // (batches * height * width)
     phases, kernels = [], list[Kernel]()
     for row, column, window, filters in _phases(node):
-        product = Product(window, Sums.of(node, filters), data.type.dtype, data.zero_point, optimize, node.op.stride[1])
-        kernel, stream_at = product.lower(), sum(len(earlier.constants["stream"]) for earlier in kernels)
+        sums = Sums.of(node, filters)
+        layer = Ungrouped(window, sums, data.type.dtype, data.zero_point, region.optimize, spread=node.op.stride[1])
+        kernel, stream_at = layer.lower(), sum(len(earlier.constants["stream"]) for earlier in kernels)
         needs = "padding" in kernel.constants, kernel.scratch_bytes > 0
         phases.append(_Phase(row, window.rows.outputs, column * pixel_bytes, stream_at, *needs, kernel.entry))
         kernels.append(kernel)
@@ -64,7 +68,7 @@ def lower(node: Node, optimize: str) -> Kernel:
         batches * height,
         constants | {"stream": words(kernel.constants["stream"] for kernel in kernels)},
         max(kernel.scratch_bytes for kernel in kernels),
-        max(kernel.stack_bytes for kernel in kernels) + 16 * WORD,
+        max(kernel.stack_bytes for kernel in kernels) + _FRAME_BYTES,
     )
 
 

@@ -11,19 +11,15 @@ from functools import cache, partial
 import numpy as np
 
 from microkiln.compiler.backends.arm_dsp import requantize
-from microkiln.compiler.backends.arm_dsp.common import (
-    MAX_OFFSET,
-    WORD,
-    Choice,
-    Unrolling,
-    halves,
-    padding_row,
-    windowed_kernel,
-    words,
-)
-from microkiln.compiler.backends.arm_dsp.gather import widened_order
+from microkiln.compiler.backends.arm_dsp.choices import Choice
+from microkiln.compiler.backends.arm_dsp.layer import WeightedLayer
+from microkiln.compiler.backends.arm_dsp.packing import halves
 from microkiln.compiler.backends.arm_dsp.requantize import Form
-from microkiln.compiler.backends.arm_dsp.sums import Sums
+from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
+from microkiln.compiler.backends.shared.arm.gather import widened_order
+from microkiln.compiler.backends.shared.loops import Unrolling
+from microkiln.compiler.backends.shared.windows import padding_row, windowed_kernel
+from microkiln.compiler.backends.shared.words import WORD, words
 from microkiln.compiler.kernel import Function, Kernel
 from microkiln.compiler.ops.window import Window
 from microkiln.templates import Template
@@ -31,6 +27,7 @@ from microkiln.templates import Template
 _WEIGHTS = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]])  # by term and tap
 _TERMS, _TAPS = _WEIGHTS.shape
 _TILE, _PIXELS, _LANES = 4, 8, 4  # outputs of one tile, of the two that go together, and channels
+_MAX_WIDTH = 2**16  # of a row, as each of its tiles has an entry in a table
 _GAIN = 3  # what is left of 24 after an exact division by 3
 _STEPS = 14  # of code, which keeps the loops near 1 KiB
 _STEP_BYTES = 2 * _TERMS * WORD  # two inputs of each term of both tiles
@@ -64,20 +61,21 @@ class _Rows(Template):
     multiply: Function
 
 
-def choices(window: Window, sums: Sums, zero_point: int, optimize: str) -> Iterator[Choice]:
-    axis, channels = window.columns, len(sums.filters)
-    has_shape = axis.stride == axis.dilation == 1 and axis.taps >= _TAPS and axis.outputs >= _PIXELS
+def choices(layer: WeightedLayer) -> Iterator[Choice]:
+    window, axis, channels = layer.window, layer.window.columns, layer.channels
+    has_shape = axis.stride == axis.dilation == 1 and axis.taps >= _TAPS and _PIXELS <= axis.outputs <= _MAX_WIDTH
     in_reach = max((_TERMS - 1) * window.depth, _PIXELS * channels) <= MAX_OFFSET
-    if not (has_shape and in_reach and window.depth % WORD == channels % _LANES == 0) or optimize == "flash":
+    if not (has_shape and in_reach and window.depth % WORD == channels % _LANES == 0) or layer.optimize == "flash":
         return
     steps = window.rows.taps * -(-axis.taps // _TAPS) * window.depth // 2
     pair = channels // _LANES * _TERMS * (16.5 * steps + 22) + channels * 52 + 85 * steps + 200
     flash = channels * _TERMS * steps * WORD + 2000
     cycles = window.output_rows * -(-axis.outputs // _PIXELS) * pair
-    yield Choice(cycles, flash, steps * _STEP_BYTES + _SUMS_BYTES, partial(_build, window, sums, zero_point, steps))
+    yield Choice(cycles, flash, steps * _STEP_BYTES + _SUMS_BYTES, partial(_build, layer, steps))
 
 
-def _build(window: Window, sums: Sums, zero_point: int, steps: int) -> Kernel | None:
+def _build(layer: WeightedLayer, steps: int) -> Kernel | None:
+    window, sums, zero_point = layer.window, layer.sums, layer.zero_point
     axis, (channels, rows, _, depth) = window.columns, sums.filters.shape
     if (plan := requantize.cheapest(sums, np.full(channels, _GAIN))) is None:
         return None

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from microkiln.boards import Board
-from microkiln.compiler.backends.arm_dsp.matrices import check_layout
 from microkiln.compiler.backends.arm_fpu import convolution, depthwise, matrices, quantize
 from microkiln.compiler.backends.base import Backend
+from microkiln.compiler.backends.shared.arm.matrices import check_layout
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.kernel import Kernel
 from microkiln.compiler.patterns import Match, Pattern, is_op

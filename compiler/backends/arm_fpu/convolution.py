@@ -1,11 +1,13 @@
 """Float convolutions and dense layers, with the strips and the row loops of the integer ones."""
 
-from microkiln.compiler.backends.arm_dsp import rows
-from microkiln.compiler.backends.arm_dsp.common import STRIP_BYTES, WORD
-from microkiln.compiler.backends.arm_dsp.gather import Strip
-from microkiln.compiler.backends.arm_dsp.multiply import Spacing
 from microkiln.compiler.backends.arm_fpu import matrices
-from microkiln.compiler.backends.arm_fpu.multiply import Shape, by_constants
+from microkiln.compiler.backends.arm_fpu.multiply import Sizes, by_constants
+from microkiln.compiler.backends.shared.arm import rows
+from microkiln.compiler.backends.shared.arm.budgets import STRIP_BYTES
+from microkiln.compiler.backends.shared.arm.gather import Strip
+from microkiln.compiler.backends.shared.arm.rows import Spacing
+from microkiln.compiler.backends.shared.windows import is_contiguous, joins_rows
+from microkiln.compiler.backends.shared.words import WORD
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.kernel import Kernel
@@ -30,15 +32,15 @@ def lower(region: Region) -> Kernel:
     window, filters, biases = op.window(node.inputs), op.filters(node.inputs[1]), node.inputs[2].values.ravel()
     weights, width, pixel_bytes = filters.reshape(len(filters), -1), window.columns.outputs, WORD * len(filters)
 
-    def product(spacing: int, together: int, slots: Array | slice) -> rows.Multiplier:
-        shape = Shape(weights.shape[1], len(filters), Spacing(spacing, pixel_bytes), width, together)
+    def product(spacing: int, together: int, slots: Array | slice) -> rows.MatrixProduct:
+        shape = Sizes(weights.shape[1], len(filters), Spacing(spacing, pixel_bytes), width, together)
         return by_constants(shape, weights[:, slots], biases, op.activation, region.optimize)
 
-    if rows.is_contiguous(window):
-        together = width * (window.output_rows if rows.joins_rows(window) else 1)
+    if is_contiguous(window):
+        together = width * (window.output_rows if joins_rows(window) else 1)
         spacing = WORD * window.columns.stride * window.depth
         return rows.direct(window, "float32", pixel_bytes, product(spacing, together, slice(None)))
     strip = Strip.choices(window, "float32")[0 if width > 1 else -1]
-    multiplier = product(strip.pitch_bytes, width * (1 if strip.shared else window.output_rows), strip.slots())
-    batch = strip.batch(multiplier.pixels, WORD * STRIP_BYTES[region.optimize])
-    return rows.through(strip, 0, batch, pixel_bytes, multiplier)
+    gathered = product(strip.pitch_bytes, width * (1 if strip.shared else window.output_rows), strip.slots())
+    batch = strip.batch(gathered.pixels, WORD * STRIP_BYTES[region.optimize])
+    return rows.through(strip, 0, batch, pixel_bytes, gathered)

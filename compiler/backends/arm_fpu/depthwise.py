@@ -4,11 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_dsp.common import MAX_OFFSET, WORD, in_bytes, padding_row, windowed_kernel
-from microkiln.compiler.backends.arm_dsp.depthwise_runs import Run, RunRows, Stretch, can_run, runs_of
-from microkiln.compiler.backends.arm_fpu.multiply import REACH, SAVED_WORDS, bound_bits
+from microkiln.compiler.backends.arm_fpu.multiply import REACH, SAVED_WORDS
+from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
+from microkiln.compiler.backends.shared.arm.runs import Run, can_run, in_runs
+from microkiln.compiler.backends.shared.loops import even_share
+from microkiln.compiler.backends.shared.windows import in_bytes, padding_row, windowed_kernel
+from microkiln.compiler.backends.shared.words import WORD, bound_bits
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.kernel import Function, Kernel
+from microkiln.compiler.kernel import Kernel
 from microkiln.compiler.ops import DepthwiseConv2D
 from microkiln.compiler.ops.window import Window
 from microkiln.compiler.region import Region
@@ -41,13 +44,9 @@ def lower(region: Region) -> Kernel:
     assert isinstance(op, DepthwiseConv2D)
     window, filters = in_bytes(op.window(node.inputs), "float32"), op.filters(node.inputs[1])
     longest = min(max(_lengths(window)), 2 if region.optimize == "flash" else _REGISTERS)
-    length = -(-window.columns.outputs // -(-window.columns.outputs // longest))  # as even as can be
-    stretches = tuple(
-        Stretch(first, count, length, Function.of("run", _Run(run, window, bound_bits(op.activation))))
-        for first, count, run in runs_of(window.columns, length)
-    )
+    length, bounds = even_share(window.columns.outputs, longest), bound_bits(op.activation)
+    entry = in_runs(window, length, lambda stretch: _Run(Run(stretch.insides, window.columns.stride), window, bounds))
     stream = np.column_stack([node.inputs[2].values.ravel(), filters.reshape(len(filters), -1)]).ravel().view(np.uint32)
-    entry = Function.of("depthwise", RunRows(window, stretches))
     kernel = windowed_kernel(entry, window, stream, padding_row(window, 0), pointers=window.rows.taps + SAVED_WORDS)
     return replace(kernel, constant_align=WORD)  # the padding is stored as bytes, and VLDR faults off a word
 
@@ -62,4 +61,4 @@ def _lengths(window: Window) -> list[int]:
         is_short = length * window.rows.taps * axis.taps <= _MAX_PRODUCTS
         return has_registers and is_short and (length - 1) * window.depth <= MAX_OFFSET
 
-    return list(filter(fits, range(1, axis.outputs + 1)))
+    return list(filter(fits, range(1, min(axis.outputs, _REGISTERS) + 1)))

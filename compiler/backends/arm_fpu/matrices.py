@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_dsp.common import WORD
-from microkiln.compiler.backends.arm_dsp.matrices import Matrices
-from microkiln.compiler.backends.arm_dsp.multiply import Spacing
-from microkiln.compiler.backends.arm_fpu.multiply import SAVED_WORDS, Layout, Shape, by_tensor
+from microkiln.compiler.backends.arm_fpu.multiply import SAVED_WORDS, Sizes, WeightStrides, by_tensor
+from microkiln.compiler.backends.shared.arm.matrices import Matrices
+from microkiln.compiler.backends.shared.arm.rows import Spacing
+from microkiln.compiler.backends.shared.words import WORD
 from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops.convolution import FullyConnected
 from microkiln.compiler.region import Region
@@ -18,14 +18,14 @@ from microkiln.templates import Template
 class _Matrices(Template):
     path = "kernels/arm_fpu/matrices.c.j2"
     batches: int
-    shape: Shape
+    shape: Sizes
     multiply: Function
 
 
 def lower(region: Region) -> Kernel:
     node, op, sizes = region.root, region.root.op, Matrices.of(region.root)
-    shape = Shape(sizes.depth, sizes.columns, Spacing(WORD * sizes.depth, WORD * sizes.columns), sizes.rows, sizes.rows)
-    layout = Layout(WORD * sizes.depth, WORD) if sizes.by_column else Layout(WORD, WORD * sizes.columns)
+    shape = Sizes(sizes.depth, sizes.columns, Spacing(WORD * sizes.depth, WORD * sizes.columns), sizes.rows, sizes.rows)
+    layout = WeightStrides(WORD * sizes.depth, WORD) if sizes.by_column else WeightStrides(WORD, WORD * sizes.columns)
     multiply = by_tensor(shape, layout, op.activation if isinstance(op, FullyConnected) else "none", region.optimize)
     biases = node.inputs[2].values.ravel() if isinstance(op, FullyConnected) else np.zeros(sizes.columns, np.float32)
     walks = tuple(RowWalk.whole(tensor, region.inputs.index(tensor)) for tensor in node.inputs[:2])

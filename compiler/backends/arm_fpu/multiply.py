@@ -1,25 +1,27 @@
 """The float matrix product: a block of pixels by channels is summed in the FPU's registers."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_dsp.common import WORD, Unrolling, code_budget
-from microkiln.compiler.backends.arm_dsp.multiply import Spacing
-from microkiln.compiler.backends.arm_dsp.rows import Multiplier
+from microkiln.compiler.backends.shared.arm.budgets import code_budget
+from microkiln.compiler.backends.shared.arm.rows import MatrixProduct, Spacing
+from microkiln.compiler.backends.shared.loops import Unrolling, even_share
+from microkiln.compiler.backends.shared.words import WORD, bound_bits
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.kernel import Function
-from microkiln.compiler.ops.quantized import Activation, real_range
+from microkiln.compiler.ops.quantized import Activation
 from microkiln.templates import Template
 
 REACH = 1020  # of VLDR's offset
 SAVED_WORDS = 16  # of the FPU's registers that a function has to keep
+_LANES = 4  # channels at a time. The last of them may overlap those before
 _LOOP_BYTES = 1000
+_STEP_REACH = REACH - 16 * WORD  # which leaves room for the offsets of a step's channels
 
 
 @dataclass(frozen=True)
-class Layout:
+class WeightStrides:
     """In bytes, from one weight to that of the next channel, and to that of the next input."""
 
     channel: int
@@ -27,7 +29,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Shape:
+class Sizes:
     inputs: int
     channels: int
     spacing: Spacing
@@ -48,50 +50,39 @@ class Shape:
         others = (rest, 1) if self.together > self.width and self.width % self.pixels else (rest,)
         return tuple(count for count in dict.fromkeys((self.pixels, *others)) if count)
 
-    def lanes(self, most: int) -> int:
-        """The last group may overlap the one before, so the groups are as even as can be."""
-        return math.ceil(self.channels / math.ceil(self.channels / most))
-
 
 @dataclass(frozen=True)
 class _Multiply(Template):
     path = "kernels/arm_fpu/multiply.S.j2"
-    shape: Shape
+    shape: Sizes
     lanes: int
-    layout: Layout
+    layout: WeightStrides
     is_stream: bool  # whether each group's biases and weights follow the last's; else the biases are a fifth argument
     unrolling: Unrolling
     bounds: tuple[int | None, ...]
 
 
-def bound_bits(activation: Activation) -> tuple[int | None, ...]:
-    """The lowest and highest output as words, where there is one."""
-    return tuple(None if math.isinf(end) else int(np.float32(end).view(np.uint32)) for end in real_range(activation))
-
-
-def by_constants(shape: Shape, weights: Array, biases: Array, activation: Activation, optimize: str) -> Multiplier:
-    lanes = shape.lanes(8 if shape.pixels == 1 else 4)
+def by_constants(shape: Sizes, weights: Array, biases: Array, activation: Activation, optimize: str) -> MatrixProduct:
+    lanes = even_share(shape.channels, 2 * _LANES if shape.pixels == 1 else _LANES)
     firsts = np.minimum(np.arange(0, shape.channels, lanes), shape.channels - lanes)
     groups = np.column_stack([biases, weights])[firsts[:, None] + np.arange(lanes)]
     stream = groups.swapaxes(1, 2).astype(np.float32).ravel().view(np.uint32)
-    function = _function(shape, lanes, Layout(WORD, WORD * lanes), activation, optimize, is_stream=True)
-    return Multiplier(function, stream, shape.pixels, SAVED_WORDS)
+    function = _function(shape, lanes, WeightStrides(WORD, WORD * lanes), activation, optimize, is_stream=True)
+    return MatrixProduct(function, stream, shape.pixels, SAVED_WORDS)
 
 
-def by_tensor(shape: Shape, layout: Layout, activation: Activation, optimize: str) -> Function:
+def by_tensor(shape: Sizes, layout: WeightStrides, activation: Activation, optimize: str) -> Function:
     """Of (input, weights, output, pixels, biases)."""
-    return _function(shape, shape.lanes(4), layout, activation, optimize, is_stream=False)
+    return _function(shape, even_share(shape.channels, _LANES), layout, activation, optimize, is_stream=False)
 
 
 def _function(
-    shape: Shape, lanes: int, layout: Layout, activation: Activation, optimize: str, *, is_stream: bool
+    shape: Sizes, lanes: int, layout: WeightStrides, activation: Activation, optimize: str, *, is_stream: bool
 ) -> Function:
     steps = code_budget(_LOOP_BYTES // (WORD * (shape.pixels + lanes + 2 * shape.pixels * lanes)), optimize)
     # The head and the body each start from pointers of their own, and a step must be within reach of those.
-    steps = max(2, min(steps, (REACH - 16 * WORD) // layout.input + 1))
-    unrolling = Unrolling.of(shape.inputs, steps) if layout.input <= REACH - 16 * WORD else _stepwise(shape.inputs)
+    if layout.input <= _STEP_REACH:
+        unrolling = Unrolling.of(shape.inputs, max(2, min(steps, _STEP_REACH // layout.input + 1)))
+    else:
+        unrolling = Unrolling(1, 1, shape.inputs - 1)
     return Function.of("multiply", _Multiply(shape, lanes, layout, is_stream, unrolling, bound_bits(activation)))
-
-
-def _stepwise(steps: int) -> Unrolling:
-    return Unrolling(1, 1, steps - 1)

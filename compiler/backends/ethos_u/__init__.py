@@ -8,8 +8,7 @@ from microkiln.compiler.backends.ethos_u.driver import driver_sources, stream_ke
 from microkiln.compiler.backends.ethos_u.ladder import outcomes
 from microkiln.compiler.backends.ethos_u.linking import schedule_of
 from microkiln.compiler.backends.ethos_u.lowering import LOWERINGS, lower_region, objection
-from microkiln.compiler.ir.graph import Graph, Node
-from microkiln.compiler.ir.tensor import Tensor
+from microkiln.compiler.backends.ethos_u.views import is_inside_stream, is_view_of_constant
 from microkiln.compiler.kernel import Kernel, Layout
 from microkiln.compiler.ops import EthosU, Reshape
 from microkiln.compiler.ops.ethos_u import payload_of
@@ -51,40 +50,8 @@ class EthosUBackend(Backend):
         node, graph = match.root, match.graph
         if EthosU.name in graph.operator_names:
             return "Vela left it to the CPU"
-        if isinstance(node.op, Reshape) and (
-            self.separate_layers or not (_follows_npu(node, match) and _leads_to_npu(node, match))
-        ):
+        if isinstance(node.op, Reshape) and (self.separate_layers or not is_inside_stream(match)):
             return "it needs no code, and does not lie inside a stream"
-        if any(_is_view_of_constant(tensor, graph) for tensor in node.inputs):
+        if any(is_view_of_constant(tensor, graph) for tensor in node.inputs):
             return "it reads a reshaped constant that was not folded"
         return objection(node) or True
-
-
-def _is_view_of_constant(tensor: Tensor, graph: Graph) -> bool:
-    return not tensor.is_constant and _viewed(tensor, graph).is_constant
-
-
-def _viewed(tensor: Tensor, graph: Graph) -> Tensor:
-    while (maker := graph.producers.get(tensor)) and maker.op.is_view:
-        tensor = maker.inputs[0]
-    return tensor
-
-
-def _follows_npu(node: Node, match: Match) -> bool:
-    maker = match.graph.producers.get(_viewed(node.inputs[0], match.graph))
-    return maker is not None and _is_ours(maker, match)
-
-
-def _leads_to_npu(node: Node, match: Match) -> bool:
-    views = [node]
-    while views:
-        users = match.graph.consumers.get(views.pop().output, ())
-        if any(_is_ours(user, match) for user in users if not user.op.is_view):
-            return True
-        views += (user for user in users if user.op.is_view)
-    return False
-
-
-def _is_ours(node: Node, match: Match) -> bool:
-    """Reshapes are matched first, so whatever is taken by then belongs to another backend."""
-    return node not in match.taken and not objection(node)

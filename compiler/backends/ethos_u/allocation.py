@@ -1,6 +1,5 @@
 """Gives buffers their offsets. Lifetimes are by row, so an output can move into the rows that its input has left."""
 
-from collections import defaultdict
 from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -12,7 +11,8 @@ from microkiln.compiler.ir.tensor import Array
 
 Claim = Array  # a row for each piece: its start and end in bytes, and the first and last step that need it
 START, END, FIRST, LAST = range(4)
-_PERIOD = 16  # steps, by which claims are indexed
+_Barred = list[list[tuple[int, int, int]]]  # for each claim: another, and the ends of a clash with it
+_MAX_RETRIES = 8  # of each order
 
 
 def claim(size: int, first: int, last: int) -> Claim:
@@ -54,35 +54,17 @@ def allocate(claims: Mapping[Hashable, Claim], twins: Container[frozenset[Hashab
     keys = list(claims)
     sizes = [int(claims[key][-1, END]) for key in keys]
     firsts, lasts = ([int(pick(claims[key][:, at])) for key in keys] for pick, at in ((min, FIRST), (max, LAST)))
-    # For each, the distances from another at which the two would share a byte, with both ends left out.
-    barred: list[list[tuple[int, int, int]]] = [[] for _ in keys]
+    barred: _Barred = [[] for _ in keys]
     for a, b in _meetings(firsts, lasts):
-        ours, theirs = claims[keys[a]][:, None], claims[keys[b]][None]
-        together = (ours[..., FIRST] <= theirs[..., LAST]) & (theirs[..., FIRST] <= ours[..., LAST])
-        if together.any():
-            low = int((theirs[..., START] - ours[..., END])[together].min())
-            high = int((theirs[..., END] - ours[..., START])[together].max())
-            is_twin = frozenset((keys[a], keys[b])) in twins and low < 0 < high
-            for start, end in [(low, 0), (0, high)] if is_twin else [(low, high)]:
-                barred[a].append((b, start, end))
-                barred[b].append((a, -end, -start))
-
-    def placed(order: Sequence[int]) -> dict[int, int]:
-        offsets: dict[int, int] = {}
-        for item in order:
-            taken = ((offsets[to] + low, offsets[to] + high) for to, low, high in barred[item] if to in offsets)
-            offset = 0
-            for low, high in sorted(taken):
-                if low < offset < high:
-                    offset = round_up(high, ALIGNMENT)
-            offsets[item] = offset
-        return offsets
+        for low, high in _clashes(claims[keys[a]], claims[keys[b]], frozenset((keys[a], keys[b])) in twins):
+            barred[a].append((b, low, high))
+            barred[b].append((a, -high, -low))
 
     def top(offsets: Mapping[int, int]) -> int:
         return max((offset + sizes[item] for item, offset in offsets.items()), default=0)
 
     items, sloped = range(len(keys)), [len(claims[key]) > 1 for key in keys]
-    best = []
+    tried = []
     for order in (
         sorted(items, key=lambda item: -sizes[item]),
         sorted(items, key=lambda item: (not sloped[item], -lasts[item] if sloped[item] else -sizes[item])),
@@ -90,11 +72,34 @@ def allocate(claims: Mapping[Hashable, Claim], twins: Container[frozenset[Hashab
         sorted(items, key=lambda item: (firsts[item], -sizes[item])),
     ):
         # Whatever ended up highest gets an earlier turn.
-        for _ in range(min(8, len(keys)) or 1):
-            best.append(offsets := placed(order))
+        for _ in range(min(_MAX_RETRIES, len(keys)) or 1):
+            tried.append(offsets := _placed(order, barred))
             highest = top(offsets)
             order = sorted(order, key=lambda item: offsets[item] + sizes[item] < highest)
-    return {keys[item]: offset for item, offset in min(best, key=top).items()}
+    return {keys[item]: offset for item, offset in min(tried, key=top).items()}
+
+
+def _clashes(ours: Claim, theirs: Claim, are_twins: bool) -> list[tuple[int, int]]:
+    """The distances of one from the other at which they would share a byte, with both ends left out."""
+    ours, theirs = ours[:, None], theirs[None]
+    together = (ours[..., FIRST] <= theirs[..., LAST]) & (theirs[..., FIRST] <= ours[..., LAST])
+    if not together.any():
+        return []
+    low = int((theirs[..., START] - ours[..., END])[together].min())
+    high = int((theirs[..., END] - ours[..., START])[together].max())
+    return [(low, 0), (0, high)] if are_twins and low < 0 < high else [(low, high)]
+
+
+def _placed(order: Sequence[int], barred: _Barred) -> dict[int, int]:
+    offsets: dict[int, int] = {}
+    for item in order:
+        taken = ((offsets[to] + low, offsets[to] + high) for to, low, high in barred[item] if to in offsets)
+        offset = 0
+        for low, high in sorted(taken):
+            if low < offset < high:
+                offset = round_up(high, ALIGNMENT)
+        offsets[item] = offset
+    return offsets
 
 
 def _meetings(firsts: Sequence[int], lasts: Sequence[int]) -> Iterator[tuple[int, int]]:
@@ -104,35 +109,3 @@ def _meetings(firsts: Sequence[int], lasts: Sequence[int]) -> Iterator[tuple[int
         live = [other for other in live if lasts[other] >= firsts[item]]
         yield from ((other, item) for other in live)
         live.append(item)
-
-
-class Occupancy:
-    """What a memory holds when, for fitting more into its gaps."""
-
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._claims: dict[Hashable, Claim] = {}
-        self._by_period: dict[int, set[Hashable]] = defaultdict(set)
-
-    @property
-    def top(self) -> int:
-        return round_up(max((int(each[-1, END]) for each in self._claims.values()), default=0), ALIGNMENT)
-
-    def hold(self, key: Hashable, pieces: Claim, offset: int) -> None:
-        self._claims[key] = pieces + np.array([offset, offset, 0, 0])
-        for period in _periods(int(pieces[:, FIRST].min()), int(pieces[:, LAST].max())):
-            self._by_period[period].add(key)
-        self._capacity = max(self._capacity, offset + int(pieces[-1, END]))
-
-    def gap(self, size: int, first: int, last: int, own: Hashable) -> int | None:
-        """The lowest offset that is free for those steps, if what `own` holds now is given up."""
-        others = set().union(*(self._by_period[period] for period in _periods(first, last))) - {own}
-        pieces, offset = np.concatenate([np.zeros((0, 4), int), *(self._claims[key] for key in others)]), 0
-        for piece in sorted(pieces[(pieces[:, FIRST] <= last) & (pieces[:, LAST] >= first)].tolist()):
-            if piece[START] < offset + size:
-                offset = max(offset, round_up(piece[END], ALIGNMENT))
-        return offset if offset + size <= self._capacity else None
-
-
-def _periods(first: int, last: int) -> range:
-    return range(first // _PERIOD, last // _PERIOD + 1)

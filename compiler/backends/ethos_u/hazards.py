@@ -8,8 +8,14 @@ from microkiln.boards.ethosu.configs import NpuConfig
 from microkiln.boards.ethosu.fields import Upscale
 from microkiln.boards.ethosu.geometry import ceil_div
 from microkiln.boards.ethosu.operations import BRICK_DEPTH, CONSTANTS, SHRAM, FeatureMap, Kernel, Span, Transfer, Wait
-from microkiln.boards.ethosu.shram import BANK_BYTES, TABLE_BANKS, destroys_tables, jobs_per_block, table_address
-from microkiln.boards.ethosu.shram import input_block as input_block_of
+from microkiln.boards.ethosu.shram import (
+    BANK_BYTES,
+    TABLE_BANKS,
+    destroys_tables,
+    input_block,
+    jobs_per_block,
+    table_address,
+)
 from microkiln.compiler.backends.ethos_u.tasks import Step, View
 
 _MAX_BLOCKDEP = 3
@@ -58,14 +64,14 @@ def _overlap(a: Span, b: Span) -> bool:
     return a.region == b.region and a.offset < b.offset + b.length and b.offset < a.offset + a.length
 
 
-def _tiles(found: FeatureMap) -> Iterator[Span]:
-    height, width, depth = found.shape
-    row = (width - 1) * found.stride_x + depth * found.element_bytes
-    if found.bricks:
-        row = (ceil_div(depth, BRICK_DEPTH) - 1) * found.stride_c + width * found.stride_x
-    for base, rows in ((found.bases[0], found.height0), (found.bases[2], height - found.height0)):
+def _tiles(image: FeatureMap) -> Iterator[Span]:
+    height, width, depth = image.shape
+    row = (width - 1) * image.stride_x + depth * image.element_bytes
+    if image.bricks:
+        row = (ceil_div(depth, BRICK_DEPTH) - 1) * image.stride_c + width * image.stride_x
+    for base, rows in ((image.bases[0], image.height0), (image.bases[2], height - image.height0)):
         if rows:
-            yield Span(found.region, base, (rows - 1) * found.stride_y + row)
+            yield Span(image.region, base, (rows - 1) * image.stride_y + row)
 
 
 def blockdep(config: NpuConfig, earlier_step: Step, earlier: Kernel, step: Step, kernel: Kernel) -> int:
@@ -97,7 +103,7 @@ def _blocks(step: Step, kernel: Kernel, backwards: bool = False) -> Iterator[_Bo
 
 def _jobs(config: NpuConfig, step: Step, kernel: Kernel, view: View) -> Iterator[_Box]:
     """What each reads of that input."""
-    x, depth = kernel.window.x, input_block_of(config, kernel).depth
+    x, depth = kernel.window.x, input_block(config, kernel).depth
     for rows, columns, channels in _blocks(step, kernel):
         first = columns.start * x.stride - x.pad_before
         seen = step.task.rows_read(view, rows), range(first, first + x.reach(len(columns)))

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from microkiln.boards.ethosu.geometry import round_up
 from microkiln.boards.ethosu.operations import ARENA, CONSTANTS, FAST, Span
-from microkiln.compiler.backends.ethos_u.allocation import END, Claim, Occupancy, allocate, claim, claims_of
+from microkiln.compiler.backends.ethos_u.allocation import END, Claim, allocate, claim, claims_of
 from microkiln.compiler.backends.ethos_u.blocks import Blocking
 from microkiln.compiler.backends.ethos_u.costs import Costs, Weights
+from microkiln.compiler.backends.ethos_u.occupancy import Occupancy
 from microkiln.compiler.backends.ethos_u.operations import Place, operation
 from microkiln.compiler.backends.ethos_u.search import Choice, slices
 from microkiln.compiler.backends.ethos_u.stream import Stream, StreamWriter
@@ -48,36 +49,42 @@ class Plan:
         self._costs, self._prefetches = costs, prefetches and costs.can_stage
         self.choices = choices
         self._rings = {buffer: rows for choice in choices for buffer, rows in choice.cascade.rings.items()}
-        self._steps: list[tuple[Step, _Part]] = []
-        parts: dict[tuple[Task, range], _Part] = {}
-        for choice in choices:
-            for task, rows in choice.cascade.stripes:
-                sliced = len(choice.cascade.stripes) == 1 and (self._prefetches or task in choice.staged)
-                for channels in slices(task, choice.slice_bytes) if sliced else [range(task.ofm.shape.depth)]:
-                    new = _Part(task, choice.cascade.heights[task], channels, len(self._steps))
-                    part = parts.setdefault((task, channels), new)
-                    part.last = len(self._steps)
-                    self._steps.append((Step(task, rows, channels), part))
-        self._weighted = [part for part in parts.values() if part.task.filters]
-
-        self._claims: dict[int, dict[Hashable, Claim]] = {ARENA: {}, FAST: {}}
-        for buffer, pieces in claims_of(costs.network, [step for step, _ in self._steps], self._rings).items():
-            self._claims[costs.region(buffer)][buffer] = pieces
-        staged = {task for choice in choices for task in choice.staged}
-        for part in self._weighted:
-            if part.task in staged:
-                size = self._weights(part, True).size
-                self._claims[costs.sram][part] = claim(size, max(0, part.first - lead), part.last)
-        twins: set[frozenset[Hashable]] = {
-            frozenset((buffer, costs.network.tasks[choice.cascade.first].ofm.buffer))
-            for choice in choices
-            if len(choice.cascade.heights) == 1
-            for buffer in costs.network.replaceable(choice.cascade.first)
-        }
+        self._steps = self._sliced_steps()
+        self._weighted = [part for part in dict.fromkeys(part for _, part in self._steps) if part.task.filters]
+        self._claims, twins = self._claims_by_region(lead), self._twins()
         self._offsets = allocate(self._claims[ARENA], twins) | allocate(self._claims[FAST], twins)
         self.size = max(
             (self._offsets[key] + int(pieces[-1, END]) for key, pieces in self._claims[costs.sram].items()), default=0
         )
+
+    def _sliced_steps(self) -> list[tuple[Step, _Part]]:
+        steps: list[tuple[Step, _Part]] = []
+        parts: dict[tuple[Task, range], _Part] = {}
+        for choice in self.choices:
+            for task, rows in choice.cascade.stripes:
+                sliced = len(choice.cascade.stripes) == 1 and (self._prefetches or task in choice.staged)
+                for channels in slices(task, choice.slice_bytes) if sliced else [range(task.ofm.shape.depth)]:
+                    new = _Part(task, choice.cascade.heights[task], channels, first=len(steps))
+                    part = parts.setdefault((task, channels), new)
+                    part.last = len(steps)
+                    steps.append((Step(task, rows, channels), part))
+        return steps
+
+    def _claims_by_region(self, lead: int) -> dict[int, dict[Hashable, Claim]]:
+        costs, staged = self._costs, {task for choice in self.choices for task in choice.staged}
+        claims: dict[int, dict[Hashable, Claim]] = {ARENA: {}, FAST: {}}
+        for buffer, pieces in claims_of(costs.network, [step for step, _ in self._steps], self._rings).items():
+            claims[costs.region(buffer)][buffer] = pieces
+        for part in self._weighted:
+            if part.task in staged:
+                claims[costs.sram][part] = claim(self._weights(part, True).size, max(0, part.first - lead), part.last)
+        return claims
+
+    def _twins(self) -> set[frozenset[Hashable]]:
+        """Each input that a result may be written over, with that result."""
+        network = self._costs.network
+        alone = (choice.cascade.first for choice in self.choices if len(choice.cascade.heights) == 1)
+        return {frozenset((buffer, network.tasks[at].ofm.buffer)) for at in alone for buffer in network.replaceable(at)}
 
     def issue(self, budget: int) -> Outcome:
         """It uses that much SRAM, or what its buffers need if that is more."""
@@ -97,24 +104,26 @@ class Plan:
             if pending and pending[0] is part and pending.popleft() in self._offsets:
                 stage(part, self._offsets[part])
             self._compute(writer, step, part, staged.get(part))
-            while self._prefetches and pending and (offset := self._early_place(writer, sram, pending[0], number)) >= 0:
+            while self._prefetches and pending:
+                if (offset := self._early_place(writer, sram, pending[0], number)) is None:
+                    break
                 early = pending.popleft()
                 sram.hold(early, claim(self._weights(early, True).size, number, early.last), offset)
                 stage(early, offset)
         return Outcome(writer.finish(), memories[ARENA].top, memories[FAST].top, self._offsets)
 
-    def _early_place(self, writer: StreamWriter, sram: Occupancy, part: _Part, number: int) -> int:
-        """Where to copy the part's weights while that step runs, or -1 if there is no room or no gain."""
+    def _early_place(self, writer: StreamWriter, sram: Occupancy, part: _Part, number: int) -> int | None:
+        """Where to copy the part's weights while that step runs, or None if there is no room or no gain."""
         timeline, costs = writer.timeline, self._costs
         running = next(each for each in reversed(timeline.operations) if each.name != "DMA")
         # A transfer that has to queue holds up the commands behind it, which must not outlast the running kernel.
         lead = running.end - max(timeline.transfer_ends[-1], running.start)
         if lead < _TRANSFER_CYCLES:
-            return -1
+            return None
         assert part.task.filters
         share = part.task.filters.estimated_bytes * len(part.channels) // part.task.ofm.shape.depth
-        if sram.gap(share * 3 // 4, number, part.last, part) is None:
-            return -1
+        if sram.gap(share * 3 // 4, number, part.last, part) is None:  # then they are not worth compressing
+            return None
         size = self._weights(part, True).size
         if part.first == part.last == number + 1 and part not in self._offsets:
             # Read in place, weights arrive while they are used. A copy makes up for that only with a head start.
@@ -122,9 +131,8 @@ class Plan:
             streamed, staged = (costs.best(part.task, part.rows, len(part.channels), each)[0] for each in (False, True))
             keeps_going = lead and sram.gap(2 * size, number, part.last, part) is not None
             if not keeps_going and max(0, costs.fetch_cycles(size) - lead) + staged + _TRANSFER_CYCLES > streamed:
-                return -1
-        offset = sram.gap(size, number, part.last, part)
-        return -1 if offset is None else offset
+                return None
+        return sram.gap(size, number, part.last, part)
 
     def _compute(self, writer: StreamWriter, step: Step, part: _Part, staged_at: int | None) -> None:
         costs, network = self._costs, self._costs.network

@@ -66,12 +66,12 @@ class Encoder:
             if spans and kernel.cores > 1:  # a core with no channels gets no bytes
                 self._set(f"{name}1", _BASE=spans[-1].offset, _LENGTH=spans[-1].length * (len(spans) > 1))
 
-    def _feature_map(self, prefix: str, found: FeatureMap) -> None:
-        self._set(prefix, REGION=found.region, ZERO_POINT=found.zero_point, BASE0=found.bases[0], BASE1=0, BASE3=0)
-        if found.height0 < found.shape.height or f"{prefix}BASE2" not in self._values:
-            self._set(prefix, BASE2=found.bases[2])
-        self._set(prefix, HEIGHT0_M1=found.height0 - 1, HEIGHT1_M1=found.height1 - 1, WIDTH0_M1=found.width0 - 1)
-        self._set(prefix, STRIDE_Y=found.stride_y, STRIDE_X=found.stride_x, STRIDE_C=found.stride_c)
+    def _feature_map(self, prefix: str, image: FeatureMap) -> None:
+        self._set(prefix, REGION=image.region, ZERO_POINT=image.zero_point, BASE0=image.bases[0], BASE1=0, BASE3=0)
+        if image.height0 < image.shape.height or f"{prefix}BASE2" not in self._values:
+            self._set(prefix, BASE2=image.bases[2])
+        self._set(prefix, HEIGHT0_M1=image.height0 - 1, HEIGHT1_M1=image.height1 - 1, WIDTH0_M1=image.width0 - 1)
+        self._set(prefix, STRIDE_Y=image.stride_y, STRIDE_X=image.stride_x, STRIDE_C=image.stride_c)
 
     def _output_stage(self, kernel: Kernel) -> None:
         output, activation = kernel.output, 0
@@ -128,8 +128,8 @@ def encode(config: NpuConfig, operations: Iterable[Operation]) -> bytes:
     return encoder.finish()
 
 
-def _precision(found: FeatureMap, size: fields.Field) -> int:
-    return fields.SIGNED.put(found.signed) | size.put(found.element_bytes // 2) | fields.LAYOUT.put(found.bricks)
+def _precision(image: FeatureMap, size: fields.Field) -> int:
+    return fields.SIGNED.put(image.signed) | size.put(image.element_bytes // 2) | fields.LAYOUT.put(image.bricks)
 
 
 def _scale(scale: Scale) -> int:

@@ -14,6 +14,8 @@ from microkiln.compiler.backends.ethos_u.tasks import Buffer, Task
 _COMMAND_BYTES = 130  # of a stripe, typically
 _ISSUE_CYCLES = 40  # that a stripe loses between its neighbours
 _SLICE_BYTES = 4096
+# More stripes of each task are not tried where they take less than this share of what the network needs anyway.
+_FEW_STRIPES, _FAR_BELOW = 4, 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,19 +45,24 @@ class Search:
             for live in self._live[max(first, 0) : last + 1]:
                 live.append(buffer)
         self._ending = [list(self._whole_choices(whole(network, index))) for index in range(len(network.tasks))]
-        # Stripes can only save memory, so they are no use to tasks that fit wherever the rest does.
         alone = [choices[0].size for choices in self._ending]
         self.unstriped_size = max(alone)
+        self._add_stripes(alone)
+
+    def _add_stripes(self, alone: Sequence[int]) -> None:
+        """They can only save memory, so they are no use to tasks that fit `alone` wherever the rest does."""
+        network = self._costs.network
         sides = (network.inputs, network.outputs)
         floor = max(sum(self._sizes.get(buffer, 0) for buffer in side) for side in sides)
         floor = max([floor, *(size for size, task in zip(alone, network.tasks, strict=True) if not task.can_stripe)])
         for last, choices in enumerate(self._ending):
-            if max(alone[max(0, last - 1) : last + 1]) > floor:
-                for cascade in cascades_to(network, last):
-                    if (size := self._size(cascade)) < max(alone[cascade.first : cascade.end]) and (
-                        size > floor * 0.6 or len(cascade.stripes) <= 4 * len(cascade.heights)
-                    ):
-                        choices += self._striped_choices(cascade)
+            if max(alone[max(0, last - 1) : last + 1]) <= floor:
+                continue
+            for cascade in cascades_to(network, last):
+                size, is_fine = self._size(cascade), len(cascade.stripes) > _FEW_STRIPES * len(cascade.heights)
+                is_needless = is_fine and size <= _FAR_BELOW * floor
+                if size < max(alone[cascade.first : cascade.end]) and not is_needless:
+                    choices += self._striped_choices(cascade)
 
     def least_size(self) -> int:
         least = [0]

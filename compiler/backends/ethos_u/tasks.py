@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from microkiln.boards.ethosu.commands import ALIGNMENT
 from microkiln.boards.ethosu.fields import Upscale
 from microkiln.boards.ethosu.geometry import Shape, round_up
 from microkiln.boards.ethosu.operations import BRICK_DEPTH, Kind, Operands, OutputStage, Window
@@ -52,8 +53,8 @@ class Filters:
         """Close to their compressed size, and much quicker to find."""
         counts = np.bincount(self.weights.ravel() + 255)
         counts = counts[counts > 0]
-        bits = -(counts * np.log2(counts / self.weights.size)).sum()
-        return round_up(int(bits / 8 * 1.05) + self.records.size + 48, 16)
+        bits = -(counts * np.log2(counts / self.weights.size)).sum()  # their entropy
+        return round_up(int(bits / 8 * 1.05) + self.records.size + 48, ALIGNMENT)
 
 
 @dataclass(frozen=True, eq=False)

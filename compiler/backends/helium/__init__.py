@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from microkiln.boards import Board
-from microkiln.compiler.backends.arm_dsp.common import unsuited
 from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.backends.helium import arithmetic, convolution, depthwise, pool, recurrent, softmax
 from microkiln.compiler.backends.portable import tables
+from microkiln.compiler.backends.portable.recurrent import LOWERINGS
+from microkiln.compiler.backends.shared.objections import unsuited_types
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.kernel import Kernel
 from microkiln.compiler.patterns import Match, Pattern, is_op
@@ -17,7 +18,7 @@ from microkiln.compiler.region import Region
 
 class _Method(NamedTuple):
     check: Callable[[Node], bool | str]
-    lower: Callable[[Node, str], Kernel]  # which is also told what to favour
+    lower: Callable[[Region], Kernel]
 
 
 _ARITHMETIC = dict.fromkeys(("ADD", "MUL", "SUB"), _Method(arithmetic.check, arithmetic.lower))
@@ -44,16 +45,16 @@ class Helium(Backend):
 
     def patterns(self) -> Sequence[Pattern]:
         checked = [Pattern(name.lower(), is_op(name), check=_check) for name in _METHODS["int8"]]
-        unchecked = [Pattern(name.lower(), is_op(name)) for name in recurrent.NAMES]
+        unchecked = [Pattern(name.lower(), is_op(name)) for name in LOWERINGS]
         return [*checked, *unchecked, replace(tables.PATTERN, check=_would_be_split)]
 
     def lower(self, region: Region, board: Board) -> Kernel:
         node = region.root
-        if len(region.nodes) > 1:
+        if tables.is_table(region):
             return tables.lower(region)
-        if node.op.name in recurrent.NAMES:
+        if node.op.name in LOWERINGS:
             return recurrent.lower(region)
-        return _METHODS[node.output.type.dtype][node.op.name].lower(node, region.optimize)
+        return _METHODS[node.output.type.dtype][node.op.name].lower(region)
 
 
 def _would_be_split(match: Match) -> bool | str:
@@ -70,4 +71,4 @@ def _check(match: Match) -> bool | str:
     if dtype == "float32":
         is_constant = all(tensor.is_constant for tensor in node.inputs[1:])
         return method.check(node) if is_constant else "its weights and bias are not constant"
-    return unsuited(node, dtype) or method.check(node)
+    return unsuited_types(node, dtype) or method.check(node)

@@ -1,15 +1,17 @@
 """ADD, SUB and MUL, on four values at a time: by a plane where one is exact, or else in the reference's steps."""
 
 from dataclasses import dataclass
-from itertools import dropwhile, product
+from itertools import product
 
 import numpy as np
 
+from microkiln.compiler.backends.shared.objections import irregular_operand
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.kernel import Function, Kernel, RowWalk, natural_rows
 from microkiln.compiler.ops.binary import Additive, Arithmetic, fraction_bits
 from microkiln.compiler.ops.fixed_point import INT32_MAX, Multipliers
 from microkiln.compiler.ops.quantized import OutputStage
+from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _SHORTEST_REPEAT = 4
@@ -58,16 +60,11 @@ class _Arithmetic(Template):
 
 
 def check(node: Node) -> bool | str:
-    small, large = sorted(node.inputs, key=lambda tensor: tensor.type.size)
-    size, trailing = node.output.type.size, tuple(dropwhile(lambda size: size == 1, small.shape))
-    repeats = node.output.shape[-len(trailing) :] == trailing
-    in_row = _SHORTEST_REPEAT <= small.type.size <= size // natural_rows(node.output)
-    if large.type.size == size and (small.type.size in (1, size) or (repeats and in_row)):
-        return True
-    return f"it broadcasts {list(node.inputs[0].shape)} with {list(node.inputs[1].shape)}"
+    return irregular_operand(node, _SHORTEST_REPEAT) or True
 
 
-def lower(node: Node, _optimize: str) -> Kernel:
+def lower(region: Region) -> Kernel:
+    node = region.root
     op, size, rows = node.op, node.output.type.size, natural_rows(node.output)
     assert isinstance(op, Arithmetic)
     order, gains, instruction, finer = (0, 1), (1, 1), "vmul", None
@@ -88,11 +85,8 @@ def lower(node: Node, _optimize: str) -> Kernel:
     plane = _plane(node, order) if may_be_plane else None
     combine = _Combine(instruction, length, size // rows // length, element_bytes, operands, finer, stage, plane)
     template = _Arithmetic(op.name, node.output.type.nbytes // rows, operands, Function.of("combine", combine))
-    distinct = list(dict.fromkeys(node.inputs))
     walks = tuple(
-        RowWalk.whole(tensor, distinct.index(tensor))
-        if operand.repeats
-        else RowWalk.in_step(tensor, rows, distinct.index(tensor))
+        RowWalk.in_step(tensor, 1 if operand.repeats else rows, region.inputs.index(tensor))
         for tensor, operand in zip(tensors, operands, strict=True)
     )
     return Kernel(Function.of(op.name.lower(), template), walks, rows, in_place=True)

@@ -2,21 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_dsp.common import padding_row, windowed_kernel
-from microkiln.compiler.backends.arm_dsp.sums import Sums
 from microkiln.compiler.backends.helium import convolution
 from microkiln.compiler.backends.helium.addressing import Access, Walk, covering
-from microkiln.compiler.backends.helium.requantize import HEADROOM, OCTET, Form, Requantization, stream_of
+from microkiln.compiler.backends.helium.requantize import HEADROOM, OCTET, Form, Requantization
+from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.backends.shared.windows import Stretch, padding_row, stretches_of, windowed_kernel
+from microkiln.compiler.backends.shared.words import stream_of
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.kernel import Function, Kernel
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.fixed_point import INT32_MAX
 from microkiln.compiler.ops.window import Window
+from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 # Added to the two products of a pair of taps, so that the first is never negative and the second always.
@@ -35,8 +36,8 @@ class _Read:
 
 
 @dataclass(frozen=True)
-class _Stretch:
-    """Groups of output pixels whose taps fall alike inside and outside the input's width."""
+class _Sweep:
+    """How the code goes along a `Stretch` of the row."""
 
     groups: int
     pixels: int  # in each
@@ -53,7 +54,7 @@ class _Row(Template):
     step: int  # from one window to the next, in bytes
     holds_rows: bool  # whether each row's pointer has a register
     zero_point: int
-    stretches: tuple[_Stretch, ...]
+    sweeps: tuple[_Sweep, ...]
     form: Form
     offsets: tuple[int, int] = _OFFSETS
 
@@ -71,22 +72,21 @@ def check(node: Node) -> bool | str:
     if not _has_own_kernel(node, window):
         return convolution.check(node)
     taps = window.rows.taps * window.columns.taps
-    if taps > _MAX_TAPS or taps * len(_patterns(window, "balanced")) > _MAX_UNROLLED_TAPS:
+    if taps > _MAX_TAPS or taps * len(_stretches(window, "balanced")) > _MAX_UNROLLED_TAPS:
         return f"its {window.rows.taps}x{window.columns.taps} window would take too much code"
     return Sums.of(node).magnitudes.max() <= INT32_MAX - HEADROOM or "its sums could overflow"
 
 
-def lower(node: Node, optimize: str) -> Kernel:
+def lower(region: Region) -> Kernel:
+    node = region.root
     assert isinstance(node.op, Weighted)
     window, zero_point = node.op.window(node.inputs), node.inputs[0].zero_point
     if not _has_own_kernel(node, window):
-        return convolution.lower(node, optimize)
+        return convolution.lower(region)
     sums = Sums.of(node)
     requantization, holds_rows = Requantization.of(sums), window.rows.taps <= _ROW_POINTERS
-    stretches = tuple(_stretch(window, *pattern, holds_rows) for pattern in _patterns(window, optimize))
-    row = _Row(
-        window.depth, window.columns.stride * window.depth, holds_rows, zero_point, stretches, requantization.form
-    )
+    sweeps = tuple(_sweep(window, stretch, holds_rows) for stretch in _stretches(window, region.optimize))
+    row = _Row(window.depth, window.columns.stride * window.depth, holds_rows, zero_point, sweeps, requantization.form)
     entry = Function.of("depthwise", _Depthwise(window, Function.of("depthwise_row", row)))
     return windowed_kernel(entry, window, stream_of(_parts(sums, requantization)), padding_row(window, zero_point))
 
@@ -95,20 +95,13 @@ def _has_own_kernel(node: Node, window: Window) -> bool:
     return node.output.shape[-1] == window.depth >= OCTET
 
 
-def _patterns(window: Window, optimize: str) -> list[tuple[int, int, tuple[range, ...]]]:
-    """For each stretch: its first pixel, its number of groups, and the taps inside for each pixel of a group."""
-    columns = window.columns
-    pixels = 2 if window.rows.taps * columns.taps <= _MAX_PAIRED_TAPS and optimize != "flash" else 1
-
-    def pattern(x: int) -> tuple[range, ...]:
-        return tuple(map(columns.taps_inside, range(x, min(x + pixels, columns.outputs))))
-
-    runs = ((inside, list(run)) for inside, run in groupby(range(0, columns.outputs, pixels), pattern))
-    return [(run[0], len(run), inside) for inside, run in runs]
+def _stretches(window: Window, optimize: str) -> list[Stretch]:
+    is_paired = window.rows.taps * window.columns.taps <= _MAX_PAIRED_TAPS and optimize != "flash"
+    return stretches_of(window.columns, 2 if is_paired else 1)
 
 
-def _stretch(window: Window, x: int, groups: int, inside: tuple[range, ...], holds_rows: bool) -> _Stretch:
-    columns, depth, pixels = window.columns, window.depth, len(inside)
+def _sweep(window: Window, stretch: Stretch, holds_rows: bool) -> _Sweep:
+    columns, depth, pixels = window.columns, window.depth, len(stretch.insides)
     taps = list(np.ndindex(window.rows.taps, columns.taps))
     pairs = [taps[first : first + 2] for first in range(0, len(taps), 2)]
     order = [(row, pixel, column) for pair in pairs for pixel in range(pixels) for row, column in pair]
@@ -116,26 +109,19 @@ def _stretch(window: Window, x: int, groups: int, inside: tuple[range, ...], hol
     advance = pixels * columns.stride * depth if depth == OCTET else 0 if depth % OCTET else OCTET
     reads, starts = {}, []
     for row in range(window.rows.taps):
-        seen = [(pixel, column) for at, pixel, column in order if at == row and column in inside[pixel]]
+        seen = [(pixel, column) for at, pixel, column in order if at == row and column in stretch.insides[pixel]]
         positions = [(pixel * columns.stride + column * columns.dilation) * depth for pixel, column in seen]
         walk = Walk.over(positions, advance if holds_rows else None)
         starts.append(walk.start)
         for index, (place, access) in enumerate(zip(seen, walk.accesses, strict=True)):
             reads[row, *place] = _Read(row, access, index == 0)
-    return _Stretch(
-        groups,
-        pixels,
-        columns.position(x, 0) * depth,
-        tuple(starts),
-        tuple(
-            tuple(
-                tuple(reads.get((row, pixel, column), _Read(row, None)) for row, column in pair)
-                for pixel in range(pixels)
-            )
-            for pair in pairs
-        ),
-        Walk.over(range(0, pixels * depth, depth), pixels * depth if depth == OCTET else advance),
-    )
+
+    def reads_of(pair: list[tuple[int, ...]], pixel: int) -> tuple[_Read, ...]:
+        return tuple(reads.get((row, pixel, column), _Read(row, None)) for row, column in pair)
+
+    by_pair = tuple(tuple(reads_of(pair, pixel) for pixel in range(pixels)) for pair in pairs)
+    stores = Walk.over(range(0, pixels * depth, depth), pixels * depth if depth == OCTET else advance)
+    return _Sweep(stretch.count, pixels, columns.position(stretch.first, 0) * depth, tuple(starts), by_pair, stores)
 
 
 def _parts(sums: Sums, requantization: Requantization) -> Iterator[Array]:

@@ -1,8 +1,11 @@
 """Copies windows of the input into columns, where their bytes lie together."""
 
+import math
 from dataclasses import dataclass
 
 from microkiln.compiler.backends.helium.addressing import VECTOR, Walk, covering
+from microkiln.compiler.backends.shared.windows import inner_outputs
+from microkiln.compiler.backends.shared.words import WORD
 from microkiln.compiler.kernel import Function
 from microkiln.compiler.ops.window import Window
 from microkiln.templates import Template
@@ -54,13 +57,12 @@ class Gather:
         sources = [target // run * columns.dilation * pixel + target % run for target in targets]
         depth = _whole_words(max(rows * row_bytes, VECTOR))
         pitch = _whole_words(max(depth, (rows - 1) * row_bytes + targets[-1] + piece))
-        last_start = columns.size * pixel - sources[-1] - piece
-        inner = [x for x in range(columns.outputs) if 0 <= columns.position(x, 0) * pixel <= last_start]
+        inner = inner_outputs(columns, extent=math.ceil((sources[-1] + piece) / pixel))
         walks = Walk.over(sources, columns.stride * pixel), Walk.over(targets, pitch)
         return cls(
             depth,
             pitch,
-            range(inner[0], inner[-1] + 1) if inner and len(targets) <= _MAX_PIECES else range(0),
+            inner if len(targets) <= _MAX_PIECES else range(0),
             Function.of("gather", _Inside(rows, row_bytes, piece, *walks)),
             Function.of("clear", _Clear(depth, zero_point)),
             Function.of("gather_part", _Part(rows, row_bytes)),
@@ -68,4 +70,4 @@ class Gather:
 
 
 def _whole_words(size: int) -> int:
-    return -(-size // 4) * 4
+    return size + -size % WORD

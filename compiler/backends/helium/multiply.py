@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_dsp.common import Unrolling
-from microkiln.compiler.backends.arm_dsp.sums import Sums
 from microkiln.compiler.backends.helium.addressing import VECTOR, covering
-from microkiln.compiler.backends.helium.requantize import OCTET, Form, Requantization, stream_of
+from microkiln.compiler.backends.helium.requantize import OCTET, Form, Requantization
+from microkiln.compiler.backends.shared.loops import Unrolling
+from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.backends.shared.words import stream_of
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.kernel import Function
 from microkiln.templates import Template

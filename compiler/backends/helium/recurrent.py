@@ -4,15 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_dsp.recurrent import LOWERINGS
 from microkiln.compiler.backends.helium.addressing import VECTOR
 from microkiln.compiler.backends.portable import products
+from microkiln.compiler.backends.portable.recurrent import LOWERINGS
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.kernel import Function, Kernel
 from microkiln.compiler.region import Region
 from microkiln.templates import Template
-
-NAMES = tuple(LOWERINGS)
 
 
 @dataclass(frozen=True)

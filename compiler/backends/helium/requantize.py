@@ -1,13 +1,12 @@
 """From vectors of sums to stored int8 values, eight channels at a time: the four even ones, then the four odd ones."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_dsp.requantize import _first_hit, _Lines, finest_shift
-from microkiln.compiler.backends.arm_dsp.sums import Sums
+from microkiln.compiler.backends.shared.lines import Lines, finest_shift, first_hit
+from microkiln.compiler.backends.shared.sums import Sums
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.ops.fixed_point import INT32_MAX
 
@@ -41,21 +40,16 @@ class Requantization:
         return _fitted(sums) or _stepwise(sums)
 
 
-def stream_of(parts: Iterable[Array]) -> Array:
-    """Joins arrays of any types into one of words."""
-    return np.frombuffer(b"".join(part.tobytes() for part in parts), "<u4")
-
-
 def _fitted(sums: Sums) -> Requantization | None:
     """A straight line that takes every step where the reference does. It is narrowed to 16 bits before its addend
     comes in, so the start has to supply all of the offset below one output step."""
-    shift, zeros = min(finest_shift(sums), _MAX_NARROWING_SHIFT), np.zeros_like(sums.biases)
+    shift, zeros = finest_shift(sums, _MAX_NARROWING_SHIFT), np.zeros_like(sums.biases)
     if shift < 1 or sums.may_wrap.any():
         return None
     bits, starts, addends = 32 + shift, [], []
-    slopes, low, high = _Lines(sums, zeros, zeros + shift).widest()
+    slopes, low, high = Lines(sums, zeros, zeros + shift).widest()
     for slope, least, most, lowest, highest in np.stack([slopes, low, high, sums.lowest, sums.highest], 1).tolist():
-        start = _first_hit(slope, -least, 1 << bits, most - least) if least <= most else None
+        start = first_hit(slope, -least, 1 << bits, most - least) if least <= most else None
         if start is None or start + highest > INT32_MAX - HEADROOM or lowest < HEADROOM - INT32_MAX:
             return None
         addend = (most - start * slope) >> bits

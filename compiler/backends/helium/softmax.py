@@ -9,6 +9,7 @@ from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.kernel import Function, Kernel, RowWalk, natural_rows
 from microkiln.compiler.ops.softmax import Softmax
+from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _CLASSES = range(16, 4096)  # fewer do not repay the whole table, and more could overflow the total
@@ -44,7 +45,8 @@ def check(node: Node) -> bool | str:
     return depth in _CLASSES or f"it has {depth} classes, not {_CLASSES[0]} to {_CLASSES[-1]}"
 
 
-def lower(node: Node, _optimize: str) -> Kernel:
+def lower(region: Region) -> Kernel:
+    node = region.root
     assert isinstance(node.op, Softmax)
     (data,), rows, depth = node.inputs, natural_rows(node.output), node.output.shape[-1]
     total, shares = Function.of("total", _Total(depth)), Function.of("shares", _Shares(depth))

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from microkiln.compiler.backends.portable import maths
-from microkiln.compiler.backends.portable.common import LANE_BYTES, Loop, Operand, nest, row_axes, scale, strides_of
+from microkiln.compiler.backends.portable.maths import scale
+from microkiln.compiler.backends.shared.broadcasts import Operand, row_loops
+from microkiln.compiler.backends.shared.loops import LANE_BYTES, Loop
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.kernel import Function, Kernel, natural_rows
@@ -56,21 +58,16 @@ class _Elementwise(Template):
 
 def lower(region: Region) -> Kernel:
     node, output = region.root, region.output
-    rows, outer, rank = natural_rows(output), row_axes(output), len(output.shape)
-    shapes = [(1,) * (rank - len(tensor.shape)) + tensor.shape for tensor in node.inputs]
-    refused = _refused(node)
+    rows, refused = natural_rows(output), _refused(node)
     # A constant that is a single number goes into the code, unless the run must test it.
     literals = not refused and not all(tensor.is_constant for tensor in node.inputs)
-    operands = tuple(
-        Operand.of(number, tensor, shape, output.shape[:outer], literals=literals)
-        for number, (tensor, shape) in enumerate(zip(node.inputs, shapes, strict=True))
-    )
-    loops = nest(output.shape[outer:], *(strides_of(shape)[outer:] for shape in shapes))
+    operands = tuple(Operand.of(n, tensor, output, literals=literals) for n, tensor in enumerate(node.inputs))
+    loops = row_loops(node.inputs, output)
     template = _Elementwise(
         node.op.name,
         output.type.dtype,
         output.type.size // rows,
-        loops or (Loop(1, (0,) * len(shapes)),),
+        loops or (Loop(1, (0,) * len(operands)),),
         operands,
         _formula(node),
         refused,

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.portable.transfers import WORD, Transfer, byte_strides, copy, unit_type
+from microkiln.compiler.backends.portable.transfers import Transfer, byte_strides, copy, unit_type
+from microkiln.compiler.backends.shared.words import WORD
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops.indexing import DynamicSlice, Gather, Indexed
@@ -54,10 +55,8 @@ def lower_indexed(region: Region) -> Kernel:
     axis, batch = (op.axis, op.batch_dims) if isinstance(op, Gather) else (0, 0)
     rows, batches, bounds = math.prod(data.shape[:axis]), math.prod(data.shape[:batch]), op.bounds(region.root.inputs)
     strides = byte_strides(data)[axis:][: len(bounds)]
-    count, row_bytes = (
-        indices.type.size // len(bounds) // batches,
-        (data.type.nbytes // rows, output.type.nbytes // rows),
-    )
+    count = indices.type.size // len(bounds) // batches
+    row_bytes = data.type.nbytes // rows, output.type.nbytes // rows
     if isinstance(op, DynamicSlice):
         moving = [stride for stride, allowed in zip(strides, bounds, strict=True) if len(allowed) > 1]
         within = copy(op.size, strides, byte_strides(output), data.type.element_bytes, bases=moving)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from microkiln.compiler.kernel import Function
+from microkiln.compiler.ops.quantized import Rounding
 from microkiln.templates import Template
 
 Routines = tuple[tuple[str, Function], ...]
@@ -55,6 +56,18 @@ class _Routine(Template):
     callees: Routines
 
 
+@dataclass(frozen=True)
+class _Scale(Template):
+    path = "kernels/c/scale.c.j2"
+    high_multiply: Function
+
+
+@dataclass(frozen=True)
+class _ScaleOnce(Template):
+    path = "kernels/c/scale_once.c.j2"
+    fraction_bits: int
+
+
 @cache
 def routine(name: str) -> Function:
     """For example `routine("tanh")`, which is `float f(float)`."""
@@ -64,3 +77,10 @@ def routine(name: str) -> Function:
 def routines(*names: str) -> Routines:
     """For a template that chooses among them. Only those that it prints are emitted."""
     return tuple((name, routine(name)) for name in names)
+
+
+def scale(rounding: Rounding = "twice") -> Function:
+    """`int32_t f(value, mantissa, exponent)`, which applies one of the `Multipliers`."""
+    if rounding == "twice":
+        return Function.of("scale", _Scale(routine("high_multiply")))
+    return Function.of("scale", _ScaleOnce(15 if rounding == "wide" else 31))

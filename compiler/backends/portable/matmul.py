@@ -4,16 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.portable.common import (
-    LANE_BYTES,
-    Loop,
-    Operand,
-    lanes_for,
-    nest,
-    row_axes,
-    scale,
-    strides_of,
-)
+from microkiln.compiler.backends.portable.maths import scale
+from microkiln.compiler.backends.shared.broadcasts import Operand, aligned_shape, row_axes
+from microkiln.compiler.backends.shared.loops import LANE_BYTES, Loop, lanes_for, nest, strides_of
 from microkiln.compiler.kernel import Function, Kernel, natural_rows
 from microkiln.compiler.ops.matmul import BatchMatmul
 from microkiln.compiler.ops.quantized import OutputStage, is_quantized
@@ -38,8 +31,8 @@ def lower(region: Region) -> Kernel:
     node, op, output = region.root, region.root.op, region.output
     assert isinstance(op, BatchMatmul)
     rows, outer, weights = natural_rows(output), row_axes(output), node.inputs[1]
-    shapes = [(1,) * (len(output.shape) - len(tensor.shape)) + tensor.shape for tensor in node.inputs]
-    operands = tuple(Operand.of(n, tensor, shapes[n], output.shape[:outer]) for n, tensor in enumerate(node.inputs))
+    shapes = [aligned_shape(tensor, output) for tensor in node.inputs]
+    operands = tuple(Operand.of(n, tensor, output) for n, tensor in enumerate(node.inputs))
     first, second = (op.oriented(n, strides_of(shape)) for n, shape in enumerate(shapes))
     stage = op.output_stage(node) if is_quantized(output) else None
     template = _Matmul(
@@ -55,6 +48,5 @@ def lower(region: Region) -> Kernel:
     is_hybrid = is_quantized(weights) and not stage
     constants = {"scales": np.array(weights.quantization.scales, np.float32)} if is_hybrid else {}
     walks = tuple(operand.walk(region) for operand in operands)
-    return Kernel(
-        Function.of("batch_matmul", template), walks, rows, constants, stack_bytes=LANE_BYTES * template.lanes
-    )
+    entry = Function.of("batch_matmul", template)
+    return Kernel(entry, walks, rows, constants, stack_bytes=LANE_BYTES * template.lanes)

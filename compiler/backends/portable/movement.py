@@ -1,22 +1,19 @@
 """Slices, pads, concatenations and rearrangements as strided copies."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.portable import gru, indexing, resize
-from microkiln.compiler.backends.portable.common import Loop, nest
 from microkiln.compiler.backends.portable.transfers import Transfer, byte_strides, copy, fills
+from microkiln.compiler.backends.shared.broadcasts import row_axes
+from microkiln.compiler.backends.shared.loops import Loop, nest
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.kernel import Function, Kernel, RowWalk, natural_rows
-from microkiln.compiler.ops import Copy, Pad
-from microkiln.compiler.ops.gru import Gru
-from microkiln.compiler.ops.indexing import DynamicUpdateSlice, Indexed
+from microkiln.compiler.ops import Pad
 from microkiln.compiler.ops.movement import Box, Movement
 from microkiln.compiler.ops.rearrange import Rearrangement
-from microkiln.compiler.ops.resize import ResizeBilinear, Sampling
 from microkiln.compiler.ops.window import Axis
 from microkiln.compiler.region import Region
 from microkiln.templates import Template
@@ -51,8 +48,8 @@ def lower_boxes(region: Region) -> Kernel:
     assert isinstance(op, Movement)
     boxes = list(zip(node.inputs, op.boxes(node.inputs), strict=True))
     by_rows = len(output.shape) == 4 and all(_keeps_rows_in_order(tensor, box, output) for tensor, box in boxes)
-    rows, inner, parts = natural_rows(output) if by_rows else 1, 2 * by_rows, []
-    row_bytes = output.type.nbytes // rows
+    rows, inner = (natural_rows(output), row_axes(output)) if by_rows else (1, 0)
+    row_bytes, parts = output.type.nbytes // rows, []
     base = row_bytes if rows > 1 else 0
     for tensor, box in boxes:
         position = region.inputs.index(tensor)
@@ -63,9 +60,8 @@ def lower_boxes(region: Region) -> Kernel:
             inside += _borders(op, tensor, output, inner, value, base)
             outside = fills([row_bytes // len(value)], [len(value)], value, 0, base) if walk.axis.is_padded else []
         parts.append(_Part(walk, tuple(inside), tuple(outside)))
-    return Kernel(
-        Function.of(op.name.lower(), _Copy(row_bytes, tuple(parts))), tuple(part.walk for part in parts), rows
-    )
+    entry = Function.of(op.name.lower(), _Copy(row_bytes, tuple(parts)))
+    return Kernel(entry, tuple(part.walk for part in parts), rows)
 
 
 def lower_copy(region: Region) -> Kernel:
@@ -120,15 +116,3 @@ def lower_rearrangement(region: Region) -> Kernel:
         walk = RowWalk.in_step(data, rows)
         return Kernel(Function.of(op.name.lower(), _Copy(row_bytes, (_Part(walk, (within,)),))), (walk,), rows)
     return Kernel(Function.of(op.name.lower(), _Rearrange(row_bytes, outer, within)), (RowWalk.whole(data),), rows)
-
-
-FAMILIES: dict[type, Callable[[Region], Kernel]] = {
-    Copy: lower_copy,
-    DynamicUpdateSlice: indexing.lower_update,
-    Gru: gru.lower,
-    Indexed: indexing.lower_indexed,
-    Movement: lower_boxes,
-    Rearrangement: lower_rearrangement,
-    ResizeBilinear: resize.lower_bilinear,
-    Sampling: resize.lower_sampling,
-}

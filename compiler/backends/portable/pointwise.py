@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.backends.portable import elementwise
-from microkiln.compiler.backends.portable.common import scale
-from microkiln.compiler.backends.portable.maths import routine
+from microkiln.compiler.backends.portable.maths import routine, scale
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.kernel import Function, Kernel, RowWalk, natural_rows
 from microkiln.compiler.ops.curves import Sigmoid, logistic_samples
@@ -99,10 +98,8 @@ def lower(region: Region) -> Kernel:
     elif data.type.element_bytes == 1:
         return lookup(region, data, op.table(node), op.lowest_input(node))
     elif isinstance(op, Sigmoid):
-        template, constants["samples"] = (
-            _Sigmoid(*each, op, *op.int16_scaling(data)),
-            logistic_samples().astype(np.uint16),
-        )
+        constants["samples"] = logistic_samples().astype(np.uint16)
+        template = _Sigmoid(*each, op, *op.int16_scaling(data))
     elif isinstance(op, Root):
         stage, helper = (op.output_stage(node), "inverse_root") if isinstance(op, Rsqrt) else (None, "sqrt")
         template = _Root(*each, stage, routine(helper), scale())

@@ -1,11 +1,12 @@
-"""The product of a vector with four rows of a matrix at a time, where recurrent layers spend their cycles."""
+"""What the recurrent layers share: the product of a vector with four rows of a matrix, and the bounds of its sums."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.ir.tensor import Array
+from microkiln.compiler.backends.portable.maths import scale
+from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.kernel import Function
 from microkiln.templates import Template
 
@@ -26,7 +27,7 @@ class Product:
         return int(self.weights.shape[1])
 
 
-Multiplier = Callable[[Array, str], Product]  # from rows as [group, lane, input], and the vector's type
+Multiply = Callable[[Array, str], Product]  # from rows as [group, lane, input], and the vector's type
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,12 @@ class _Product(Template):
     sum_type: str
 
 
+@dataclass(frozen=True)
+class _ScaleShort(Template):
+    path = "kernels/c/recurrent/scale_short.c.j2"
+    scale: Function
+
+
 def sum_type(rows: Array, vector_type: str) -> str:
     wide = vector_type == "int16" and np.abs(rows.astype(np.int64)).sum(2).max() >= 2**16
     return "float32" if vector_type == "float32" else "int64" if wide else "int32"
@@ -47,3 +54,20 @@ def multiply(rows: Array, vector_type: str) -> Product:
     template = _Product(rows.shape[2], vector_type, rows.dtype.name, sum_type(rows, vector_type))
     interleaved = rows.swapaxes(1, 2).reshape(len(rows), -1)
     return Product(Function.of("product", template), interleaved, vector_type, template.sum_type)
+
+
+def sum_bound(weights: Tensor, bias: Tensor | None = None) -> int:
+    """A bound on the magnitude of a row's sum, over values of the weights' own type less any zero point."""
+    rows = np.abs(weights.values.astype(np.int64)).sum(-1).max() << 8 * weights.type.element_bytes
+    return int(rows + (np.abs(bias.values.astype(np.int64)).max() if bias else 0))
+
+
+def scale_up_to(reach: int) -> Function:
+    """The quickest function that scales values up to that magnitude."""
+    return Function.of("scale_short", _ScaleShort(scale())) if reach < 2**30 else scale()
+
+
+def row_totals(weights: Tensor) -> Array:
+    """Of each row, with a unit's gates together. A zero point times these is what it adds to the sums."""
+    totals: Array = weights.values.sum(-1, np.int32).T
+    return totals

@@ -4,7 +4,9 @@ import math
 from collections.abc import Container
 from dataclasses import dataclass
 
-from microkiln.compiler.backends.portable.common import Loop, nest, row_axes, scale, strides_of
+from microkiln.compiler.backends.portable.maths import scale
+from microkiln.compiler.backends.shared.broadcasts import row_axes
+from microkiln.compiler.backends.shared.loops import Loop, nest, strides_of
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops.quantized import OutputStage, is_quantized

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.backends.portable.transfers import Transfer, byte_strides, copy
+from microkiln.compiler.backends.shared.broadcasts import row_axes
 from microkiln.compiler.ir.tensor import Array, Shape
 from microkiln.compiler.kernel import Function, Kernel, RowWalk, natural_rows
 from microkiln.compiler.ops.resize import ONE, ResizeBilinear, Sampling
@@ -51,7 +52,7 @@ def lower_sampling(region: Region) -> Kernel:
         for axis, table in enumerate(op.tables(data.shape))
         if not np.array_equal(table, np.arange(data.shape[axis]))
     }
-    rows, outer, strides = natural_rows(output), 2 * (len(output.shape) == 4), byte_strides(data)
+    rows, outer, strides = natural_rows(output), row_axes(output), byte_strides(data)
     names = {axis: f"axis{axis}" for axis in constants}
     axes = tuple(
         _Axis(count, strides[axis], names.get(axis), math.prod(output.shape[axis + 1 : outer]) * (axis < outer))

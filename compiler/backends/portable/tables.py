@@ -10,6 +10,7 @@ from contextlib import suppress
 import numpy as np
 
 from microkiln.compiler.backends.portable.pointwise import lookup
+from microkiln.compiler.backends.shared.words import BYTES
 from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.kernel import Kernel
@@ -21,7 +22,6 @@ from microkiln.compiler.patterns.language import Bindings, Call, Expression
 from microkiln.compiler.region import Region
 from microkiln.errors import CheckFailed
 
-_EIGHT_BITS = ("int8", "uint8")
 _MAX_NODES = 32
 
 
@@ -38,6 +38,11 @@ class _Web(Expression):
 PATTERN = Pattern("table", _Web())
 
 
+def is_table(region: Region) -> bool:
+    """Whether it is a match of `PATTERN`, by any backend."""
+    return region.pattern.endswith(f".{PATTERN.name}")
+
+
 def lower(region: Region) -> Kernel:
     return lookup(region, *table_of(region))
 
@@ -51,7 +56,7 @@ def table_of(region: Region) -> tuple[Tensor, Array]:
 def _webs(output: Tensor, graph: Graph) -> Iterator[tuple[list[Node], Tensor]]:
     """Ever larger sets of nodes that alone compute `output`, each with the one tensor that they start from."""
     nodes: list[Node] = []
-    edge = {output} if output.type.dtype in _EIGHT_BITS else set()
+    edge = {output} if output.type.dtype in BYTES else set()
     while len(nodes) < _MAX_NODES and (makers := [graph.producers[each] for each in edge if each in graph.producers]):
         node = max(makers, key=graph.positions.__getitem__)
         if not _is_by_value(node, output):
@@ -60,7 +65,7 @@ def _webs(output: Tensor, graph: Graph) -> Iterator[tuple[list[Node], Tensor]]:
             return
         nodes = [node, *nodes]
         edge = edge - {node.output} | {tensor for tensor in node.inputs if not tensor.is_constant}
-        if len(edge) == 1 and (data := next(iter(edge))).type.dtype in _EIGHT_BITS:
+        if len(edge) == 1 and (data := next(iter(edge))).type.dtype in BYTES:
             yield nodes, data
 
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-from microkiln.compiler.backends.portable.common import Loop, nest
+from microkiln.compiler.backends.shared.loops import Loop, largest_divisor, nest
+from microkiln.compiler.backends.shared.words import WORD
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.kernel import Function
 from microkiln.templates import Template
 
-WORD = 4  # which every tensor is aligned to
 _MAX_RUN, _MAX_MOVES = 8, 12  # that are written out: neighbours, before a call is better, and all in a loop's body
 
 
@@ -105,16 +105,12 @@ def _unrolled(loops: list[Loop], starts: tuple[int, int]) -> tuple[tuple[Loop, .
     moves = [starts]
     while loops:
         loop = loops.pop()
-        times = _divisor(loop.count, _MAX_MOVES // len(moves))
+        times = largest_divisor(loop.count, max(1, _MAX_MOVES // len(moves)))
         if times == len(moves) == 1:
-            times = _divisor(loop.count, 2 * _MAX_MOVES)
+            times = largest_divisor(loop.count, 2 * _MAX_MOVES)
         reading, writing = loop.strides
         moves = [(source + n * reading, target + n * writing) for n in range(times) for source, target in moves]
         if times < loop.count:
             loops.append(Loop(loop.count // times, (reading * times, writing * times)))
             break
     return tuple(loops), tuple(moves)
-
-
-def _divisor(count: int, limit: int) -> int:
-    return max((n for n in range(1, limit + 1) if count % n == 0), default=1)

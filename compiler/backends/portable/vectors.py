@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from microkiln.compiler.backends.portable.common import scale
-from microkiln.compiler.backends.portable.maths import Routines, routine, routines
+from microkiln.compiler.backends.portable.maths import Routines, routine, routines, scale
 from microkiln.compiler.ir.graph import Operator
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.kernel import Function, Kernel, RowWalk, natural_rows

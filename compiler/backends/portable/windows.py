@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.portable.common import LANE_BYTES, lanes_for, scale
-from microkiln.compiler.backends.portable.maths import routine
+from microkiln.compiler.backends.portable.maths import routine, scale
+from microkiln.compiler.backends.shared.loops import LANE_BYTES, lanes_for
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
 from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops.convolution import Weighted
@@ -52,7 +52,8 @@ def lower_weighted(region: Region) -> Kernel:
     assert isinstance(op, Weighted)
     data, weights, bias = node.inputs
     window, stage = op.window(node.inputs), op.output_stage(node) if is_quantized(data) else None
-    places = op.arranged(np.arange(weights.type.size, dtype=np.int32).reshape(weights.shape))
+    stored = np.empty(weights.shape, np.int8)  # never read or written: only its layout matters
+    places = op.arranged(stored)
     channels, *_, depth = places.shape
     template = _Convolution(
         window,
@@ -63,8 +64,8 @@ def lower_weighted(region: Region) -> Kernel:
         data,
         weights,
         bias,
-        int(places.flat[0]),
-        tuple(stride // places.itemsize for stride in places.strides),
+        places.ctypes.data - stored.ctypes.data,
+        places.strides,
         _sum_type(op, weights, stage),
         real_range(op.activation),
         stage,

@@ -2,7 +2,7 @@
 
 from microkiln.boards import Board
 from microkiln.compiler.backends.scalar import ScalarBackend
-from microkiln.compiler.backends.scalar.common import Isa
+from microkiln.compiler.backends.scalar.isa import Isa
 
 
 class Rv32(ScalarBackend):

@@ -5,11 +5,12 @@ from functools import partial
 from typing import ClassVar
 
 from microkiln.boards import Board
-from microkiln.compiler.backends.arm_dsp.common import unsuited
 from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.backends.portable import tables
 from microkiln.compiler.backends.scalar import binary, pool, weighted
-from microkiln.compiler.backends.scalar.common import Isa
+from microkiln.compiler.backends.scalar.isa import Isa
+from microkiln.compiler.backends.shared.objections import unsuited_types
+from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.kernel import Kernel
 from microkiln.compiler.patterns import Match, Pattern, is_op
 from microkiln.compiler.region import Region
@@ -37,11 +38,11 @@ class ScalarBackend(Backend):
         return [*kernels, tables.PATTERN]  # where a table can stand for arithmetic, it is faster
 
     def lower(self, region: Region, board: Board) -> Kernel:
-        if region.pattern.endswith(f".{tables.PATTERN.name}"):
+        if tables.is_table(region):
             return tables.lower(region)
         _, lower = _KERNELS[region.root.op.name]
         return lower(region, self.isa)
 
 
-def _check_int8(check: Callable[[Match], bool | str] | None, match: Match) -> bool | str:
-    return unsuited(match.root) or check is None or check(match)
+def _check_int8(check: Callable[[Node], bool | str] | None, match: Match) -> bool | str:
+    return unsuited_types(match.root) or check is None or check(match.root)

@@ -1,19 +1,19 @@
 """ADD and SUB, as a plane that is compared with the reference at every pair of operands, and MUL."""
 
 from dataclasses import dataclass
-from itertools import dropwhile
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_dsp.sums import Sums
-from microkiln.compiler.backends.portable.common import lanes_for, scale
-from microkiln.compiler.backends.scalar.common import Isa, divisor
+from microkiln.compiler.backends.portable.maths import scale
+from microkiln.compiler.backends.scalar.isa import Isa
 from microkiln.compiler.backends.scalar.requantize import Requantization
+from microkiln.compiler.backends.shared.loops import lanes_for, largest_divisor
+from microkiln.compiler.backends.shared.objections import irregular_operand
+from microkiln.compiler.backends.shared.sums import Sums
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.kernel import Function, Kernel, RowWalk, natural_rows
 from microkiln.compiler.ops.binary import Additive, Arithmetic, fraction_bits
 from microkiln.compiler.ops.quantized import OutputStage
-from microkiln.compiler.patterns import Match
 from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
@@ -69,15 +69,10 @@ class _Binary(Template):
     product: _Product | None = None
 
 
-def check(match: Match) -> bool | str:
-    node, output = match.root, match.root.output
-    small, large = sorted(node.inputs, key=lambda tensor: tensor.type.size)
-    trailing = tuple(dropwhile(lambda size: size == 1, small.shape))
-    repeats = output.shape[len(output.shape) - len(trailing) :] == trailing
-    in_a_row = small.type.size <= output.type.size // natural_rows(output)
-    if small.type.size < output.type.size and not (large.type.size == output.type.size and repeats and in_a_row):
-        return f"it broadcasts {list(node.inputs[0].shape)} with {list(node.inputs[1].shape)}"
-    if isinstance(node.op, Additive) and max(small.scale, large.scale) > _MAX_GAIN * output.scale:
+def check(node: Node) -> bool | str:
+    if reason := irregular_operand(node):
+        return reason
+    if isinstance(node.op, Additive) and max(tensor.scale for tensor in node.inputs) > _MAX_GAIN * node.output.scale:
         return f"its output scale is over {_MAX_GAIN} times finer than an input's"
     return True
 
@@ -88,7 +83,7 @@ def lower(region: Region, isa: Isa) -> Kernel:
     rows, stage, total = natural_rows(node.output), op.output_stage(node), node.output.type.size
     sizes = tuple(tensor.type.size % total for tensor in node.inputs)
     length = max(sizes) if max(sizes) > 1 else total // rows
-    shape = op.name, total // rows, sizes, length, divisor(length, lanes_for(region)), stage
+    shape = op.name, total // rows, sizes, length, largest_divisor(length, lanes_for(region)), stage
     if isinstance(op, Additive):
         template = _Binary(*shape, _add_exactly(node, op, stage), plane=_plane(node, op, stage))
     else:

@@ -5,20 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_dsp.sums import Sums
-from microkiln.compiler.backends.scalar.common import (
-    CALL_BYTES,
-    POINTER_BYTES,
-    WORD,
-    Assembly,
-    Isa,
-    divisor,
-    joined,
-    padded,
-    split_excess,
-    weight_words,
-)
+from microkiln.compiler.backends.scalar.isa import CALL_BYTES, POINTER_BYTES, Assembly, Isa
+from microkiln.compiler.backends.scalar.packing import padded, split_excess, weight_words
 from microkiln.compiler.backends.scalar.requantize import Levels, Requantization
+from microkiln.compiler.backends.shared.loops import largest_divisor
+from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.backends.shared.windows import padding_bytes
+from microkiln.compiler.backends.shared.words import WORD, words
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops.window import Window
@@ -27,11 +20,11 @@ from microkiln.templates import Template
 MAX_INPUTS = 16000  # so that an offset into the columns has 16 bits
 _GROUP = 4  # weights in a word
 _EXCESS_COST = 3  # of an excess weight, in partings of the two halves
-_COLUMN_BYTES = {"ram": 1024, "speed": 4 * MAX_INPUTS}  # up to which more pairs than one are taken at once
-_USUAL_COLUMN_BYTES = 8192
+# Up to which more pairs than one are taken at once.
+_COLUMN_BYTES = {"ram": 1024, "balanced": 8192, "flash": 8192, "speed": WORD * MAX_INPUTS}
 _SHALLOW = 8  # below this depth, a pointer for each tap costs more than copying the windows at the borders
 _WIDENED = 8  # inputs in a turn of that loop
-_IS_EXCESS = 1 << 7
+_IS_EXCESS = 1 << 7  # which is clear in the first word of a scale
 
 
 @dataclass(frozen=True)
@@ -55,6 +48,23 @@ class _Widen(Assembly):
 
 
 @dataclass(frozen=True)
+class _Blocking:
+    pairs: int  # of pixels at once
+    channels: int  # at once
+    span: int
+
+    @classmethod
+    def of(cls, window: Window, weights: Array, groups: int, isa: Isa, optimize: str) -> "_Blocking":
+        (channels, inputs), pixels = weights.shape, window.output_rows * window.columns.outputs
+        room, excess = _COLUMN_BYTES[optimize] // (WORD * inputs), split_excess(weights, _GROUP)[1]
+        return cls(
+            max(1, min(isa.pairs, (pixels + 1) // 2, room)),
+            isa.channels if channels // groups % isa.channels == 0 else 1,
+            _GROUP if _EXCESS_COST * np.count_nonzero(excess) <= weights.size // _GROUP else _GROUP // 2,
+        )
+
+
+@dataclass(frozen=True)
 class _Convolution(Template):
     path = "kernels/scalar/convolution.c.j2"
     window: Window
@@ -71,58 +81,57 @@ class _Convolution(Template):
 def lower(window: Window, sums: Sums, zero_point: int, isa: Isa, optimize: str) -> Kernel:
     (channels, *_, depth), columns = sums.filters.shape, window.columns
     groups, weights = window.depth // depth, padded(sums.filters.reshape(channels, -1), 1, _GROUP)
-    pair_bytes, pixels = WORD * weights.shape[1], window.output_rows * columns.outputs
-    room = _COLUMN_BYTES.get(optimize, _USUAL_COLUMN_BYTES) // pair_bytes
-    pairs = max(1, min(isa.pairs, (pixels + 1) // 2, room))
-    block = isa.channels if channels // groups % isa.channels == 0 else 1
-    requantization, excess = Requantization.of(sums), split_excess(weights, _GROUP)[1]
-    span = _GROUP if _EXCESS_COST * np.count_nonzero(excess) <= weights.size // _GROUP else _GROUP // 2
+    blocking, requantization = _Blocking.of(window, weights, groups, isa, optimize), Requantization.of(sums)
+    pairs, column_bytes = blocking.pairs, WORD * blocking.pairs * weights.shape[1]
+    used = range(1 if columns.outputs % (2 * pairs) else pairs, pairs + 1)
+    multiplies = tuple(_multiply(each, weights.shape[1], blocking, requantization, isa, optimize) for each in used)
 
-    def multiply(used: int) -> Function:
-        is_hot = used == pairs and optimize != "flash"
-        unrolled = divisor(weights.shape[1] // _GROUP, isa.unrolled_groups if is_hot else 1)
-        shape = used, pairs, block, unrolled, span
-        return Function.of("multiply", _Multiply(isa, "multiply", *shape, requantization.levels, exactly))
-
-    exactly = requantization.exactly()
-    multiplies = tuple(multiply(used) for used in range(1 if columns.outputs % (2 * pairs) else pairs, pairs + 1))
     by_rows = groups == 1 and columns.dilation == 1 and (depth < _SHALLOW or not columns.is_padded)
     length = depth * (columns.taps if by_rows else 1)
-    runs = sums.filters[0].size // length
-    unrolled = 1 if optimize == "flash" else min(length, _WIDENED)
-    widen = Function.of("widen", _Widen(isa, "widen", runs, length, unrolled, pairs, groups > 1))
+    runs, unrolled = sums.filters[0].size // length, 1 if optimize == "flash" else min(length, _WIDENED)
+    widen = _Widen(isa, "widen", runs, length, unrolled, pairs, groups > 1).function()
     patch_bytes = 2 * pairs * runs * length if by_rows and columns.is_padded else 0
-    template = _Convolution(window, channels, groups, by_rows, pairs * pair_bytes, zero_point, pairs, widen, multiplies)
-    constants = {"stream": joined(_stream(weights, requantization, groups, block, pairs, span))}
+
+    template = _Convolution(window, channels, groups, by_rows, column_bytes, zero_point, pairs, widen, multiplies)
+    constants = {"stream": words(_stream(weights, requantization, groups, blocking))}
     if window.rows.is_padded or (columns.is_padded and not by_rows):
-        constants["padding"] = np.full(length * groups, zero_point, np.int8)
+        constants["padding"] = padding_bytes(length * groups, zero_point)
     return Kernel(
         Function.of("convolution", template),
         (RowWalk.under(window),),
         window.output_rows,
         constants,
-        scratch_bytes=pairs * pair_bytes + patch_bytes,
+        scratch_bytes=column_bytes + patch_bytes,
         stack_bytes=CALL_BYTES + WORD * 2 * pairs * runs + POINTER_BYTES * (window.rows.taps + runs),
         # Strips of narrow rows would hold nothing but small blocks.
         pixels=2 * (min(pairs, isa.least_pairs) if columns.outputs > pairs else pairs),
     )
 
 
-def _stream(
-    weights: Array, requantization: Requantization, groups: int, block: int, pairs: int, span: int
-) -> Iterator[Array]:
+def _multiply(
+    pairs: int, inputs: int, blocking: _Blocking, requantization: Requantization, isa: Isa, optimize: str
+) -> Function:
+    """For so many of the pairs that the columns hold."""
+    is_hot = pairs == blocking.pairs and optimize != "flash"
+    unrolled = largest_divisor(inputs // _GROUP, isa.unrolled_groups if is_hot else 1)
+    shape = pairs, blocking.pairs, blocking.channels, unrolled, blocking.span
+    return _Multiply(isa, "multiply", *shape, requantization.levels, requantization.exactly()).function()
+
+
+def _stream(weights: Array, requantization: Requantization, groups: int, blocking: _Blocking) -> Iterator[Array]:
     """For each group: the bytes of the columns, its channels, those of a pixel, and the zero point. Then for each block
     of channels: their starts, their weights, and each one's excess weights and scale."""
     (channels, inputs), starts = weights.shape, requantization.starts
+    pairs, block, span = blocking.pairs, blocking.channels, blocking.span
     kept, excess = split_excess(weights, span)
-    words = weight_words(kept)
+    packed = weight_words(kept)
     # The first accumulator holds both sums, and the half that each span adds to keep the lower one positive.
     both_starts = np.stack([starts * 0x10001 - inputs // span * 0x8000, starts], 1)
     for first in range(0, channels, block):
         if first % (channels // groups) == 0:
             yield np.array([WORD * pairs * inputs, channels // groups, channels, requantization.levels.zero_point])
         yield both_starts[first : first + block]
-        yield words[first : first + block].T
+        yield packed[first : first + block].T
         for channel in range(first, first + block):
             (places,) = excess[channel].nonzero()
             yield (WORD * pairs * places) << 16 | (excess[channel, places] & 0xFF) << 8 | _IS_EXCESS

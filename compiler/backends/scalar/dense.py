@@ -6,25 +6,19 @@ from functools import partial
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_dsp.sums import Sums
-from microkiln.compiler.backends.scalar.common import (
-    WORD,
-    Assembly,
-    Isa,
-    as_words,
-    divisor,
-    joined,
-    padded,
-    split_excess,
-    weight_words,
-)
+from microkiln.compiler.backends.scalar.isa import Assembly, Isa
+from microkiln.compiler.backends.scalar.packing import as_words, padded, split_excess, weight_words
 from microkiln.compiler.backends.scalar.requantize import Requantization
+from microkiln.compiler.backends.shared.loops import largest_divisor
+from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.backends.shared.words import WORD, words
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops.window import Axis, Window
 from microkiln.templates import Template
 
-MAX_INPUTS = 2**16
+MAX_INPUTS = 2**16  # so that the place of an excess weight has 16 bits
+_MAX_WIDENED = 1024  # inputs, beyond which a convolution's columns would take too much scratch
 _BLOCK = 4  # channels that have accumulators at once
 _BATCH = 64  # channels whose sums are in the scratch at once
 _CHUNK = 256  # inputs that are widened at once
@@ -59,7 +53,7 @@ class _Dense(Template):
 def suits(window: Window, inputs: int) -> bool:
     """Whether each row is one vector, and there are too few to pair or too much to widen."""
     vectors = window.rows == Axis(window.rows.size) and window.columns == Axis(1) and inputs == window.depth
-    return vectors and (window.output_rows == 1 or inputs > 1024)
+    return vectors and (window.output_rows == 1 or inputs > _MAX_WIDENED)
 
 
 def lower(window: Window, sums: Sums, isa: Isa, optimize: str) -> Kernel:
@@ -70,22 +64,19 @@ def lower(window: Window, sums: Sums, isa: Isa, optimize: str) -> Kernel:
     limit = _CHUNK // 4 if optimize == "ram" else _CHUNK
     chunk = min(range(span, limit + 1, span), key=partial(_chunk_cost, window.depth))
     batch, spans = min(_BATCH, -(-len(weights) // _BLOCK) * _BLOCK), chunk // span
-    unrolled = divisor(spans, 1 if optimize == "flash" else 16 // span)
-    accumulate = Function.of(
-        "accumulate", _Accumulate(isa, "accumulate", span, is_packed, spans, unrolled, WORD * batch)
-    )
+    unrolled = largest_divisor(spans, 1 if optimize == "flash" else 16 // span)
+    accumulate = _Accumulate(isa, "accumulate", span, is_packed, spans, unrolled, WORD * batch).function()
     requantization = Requantization.of(sums, share=True)
     shape = window.depth, len(weights), batch, chunk, span, is_packed
     template = _Dense(*shape, len(requantization.scales) == 1, accumulate, requantization.in_c())
     constants = {
-        "stream": joined(_stream(padded(weights, _BLOCK, chunk), batch, chunk, span, is_packed)),
-        "starts": joined([padded(requantization.starts, _BLOCK)]),
-        "scales": joined([requantization.scales]),
+        "stream": words(_stream(padded(weights, _BLOCK, chunk), batch, chunk, span, is_packed)),
+        "starts": words([padded(requantization.starts, _BLOCK)]),
+        "scales": words([requantization.scales]),
     }
     scratch_bytes = WORD * (batch + spans * (span // 2 + 1 if is_packed else span))
-    return Kernel(
-        Function.of("dense", template), (RowWalk.under(window),), window.output_rows, constants, scratch_bytes
-    )
+    entry = Function.of("dense", template)
+    return Kernel(entry, (RowWalk.under(window),), window.output_rows, constants, scratch_bytes)
 
 
 def _chunk_cost(depth: int, chunk: int) -> float:
@@ -104,8 +95,8 @@ def _stream(weights: Array, batch: int, chunk: int, span: int, is_packed: bool) 
     for first in range(0, len(weights), batch):
         part = weights[first : first + batch]
         kept, excess = split_excess(part, span) if is_packed else (part, np.zeros_like(part))
-        words = as_words(kept + 128) if is_packed else weight_words(kept)
-        yield words.reshape(len(kept) // _BLOCK, _BLOCK, -1, chunk // span, span // WORD).transpose(2, 0, 3, 1, 4)
+        packed = as_words(kept + 128) if is_packed else weight_words(kept)
+        yield packed.reshape(len(kept) // _BLOCK, _BLOCK, -1, chunk // span, span // WORD).transpose(2, 0, 3, 1, 4)
         channels, places = excess.nonzero()
         yield np.array([len(places)])
         yield (excess[channels, places] & 0xFF) << 24 | channels << 16 | places

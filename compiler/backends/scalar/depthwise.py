@@ -4,17 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_dsp.sums import Sums
-from microkiln.compiler.backends.scalar.common import (
-    CALL_BYTES,
-    HALF_WEIGHT,
-    POINTER_BYTES,
-    Assembly,
-    Isa,
-    joined,
-    weight_words,
-)
+from microkiln.compiler.backends.scalar.isa import CALL_BYTES, POINTER_BYTES, Assembly, Isa
+from microkiln.compiler.backends.scalar.packing import HALF_WEIGHT, weight_words
 from microkiln.compiler.backends.scalar.requantize import Levels, Requantization
+from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.backends.shared.windows import padding_bytes
+from microkiln.compiler.backends.shared.words import words
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops.window import Axis, Window
@@ -56,23 +51,22 @@ class _Taps(Template):
 
 def lower(window: Window, sums: Sums, zero_point: int, isa: Isa, optimize: str) -> Kernel:
     filters, columns, requantization = sums.filters[..., 0], window.columns, Requantization.of(sums)
-    stage, template = (requantization.levels, requantization.exactly()), Template()
+    stage = requantization.levels, requantization.exactly()
     if _slides(window, filters, isa):
         right_edge = _overhang(columns) > 0
         row = _SlideRow(isa, "slide", columns, window.depth, right_edge, optimize != "flash", *stage)
-        template = _Slide(window, Function.of("slide", row))
+        entry = Function.of("depthwise", _Slide(window, row.function()))
         records = _slide_records(filters, requantization, zero_point, isa)
         padding, pointers = window.rows.is_padded * columns.size * window.depth, 0
     else:
         pointers = filters[0].size
         pixel = _Pixel(isa, "taps", pointers, window.depth, optimize != "flash", *stage)
-        template = _Taps(window, Function.of("taps", pixel))
+        entry = Function.of("depthwise", _Taps(window, pixel.function()))
         weights = weight_words(filters.reshape(len(filters), -1))
         records = np.column_stack([requantization.starts, weights, requantization.scales])
         padding = (window.rows.is_padded or columns.is_padded) * window.depth
-    constants = {"stream": joined([records])} | ({"padding": np.full(padding, zero_point, np.int8)} if padding else {})
+    constants = {"stream": words([records])} | ({"padding": padding_bytes(padding, zero_point)} if padding else {})
     stack_bytes = CALL_BYTES + POINTER_BYTES * (window.rows.taps + pointers)
-    entry = Function.of("depthwise", template)
     return Kernel(entry, (RowWalk.under(window),), window.output_rows, constants, stack_bytes=stack_bytes)
 
 

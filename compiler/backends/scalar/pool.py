@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from microkiln.compiler.backends.portable.common import lanes_for
-from microkiln.compiler.backends.scalar.common import WORD, Isa, divisor
+from microkiln.compiler.backends.scalar.isa import Isa
+from microkiln.compiler.backends.shared.loops import lanes_for, largest_divisor
+from microkiln.compiler.backends.shared.words import WORD
 from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops import AveragePool2D
 from microkiln.compiler.ops.pooling import Pool
@@ -16,18 +17,18 @@ _MAX_UNROLLED = 3  # rows or columns of a window
 
 
 @dataclass(frozen=True)
-class _Pool(Template):
-    path = "kernels/scalar/pool.c.j2"
+class _SmallPool(Template):
+    path = "kernels/scalar/pool_small.c.j2"
     window: Window
     average: bool
     low: int
     high: int
-    lanes: int
 
 
 @dataclass(frozen=True)
-class _SmallPool(_Pool):
-    path = "kernels/scalar/pool_small.c.j2"
+class _Pool(_SmallPool):
+    path = "kernels/scalar/pool.c.j2"
+    lanes: int
 
 
 def lower(region: Region, isa: Isa) -> Kernel:
@@ -35,8 +36,7 @@ def lower(region: Region, isa: Isa) -> Kernel:
     assert isinstance(op, Pool)
     window = op.window(node.inputs)
     is_small = all(axis.taps <= _MAX_UNROLLED and not axis.is_padded for axis in (window.rows, window.columns))
-    lanes = divisor(window.depth, lanes_for(region))
-    bounds = activation_range(op.activation, node.output)
-    template = (_SmallPool if is_small else _Pool)(window, isinstance(op, AveragePool2D), *bounds, lanes)
+    shape = window, isinstance(op, AveragePool2D), *activation_range(op.activation, node.output)
+    template = _SmallPool(*shape) if is_small else _Pool(*shape, largest_divisor(window.depth, lanes_for(region)))
     entry = Function.of(op.name.lower(), template)
     return Kernel(entry, (RowWalk.under(window),), window.output_rows, stack_bytes=WORD * window.rows.taps)

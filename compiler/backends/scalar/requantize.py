@@ -10,8 +10,8 @@ from math import ceil
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_dsp.sums import Sums
-from microkiln.compiler.backends.portable.common import scale
+from microkiln.compiler.backends.portable.maths import scale
+from microkiln.compiler.backends.shared.sums import Sums
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.kernel import Function
 from microkiln.compiler.ops.fixed_point import INT32_MAX
@@ -19,8 +19,8 @@ from microkiln.compiler.ops.quantized import OutputStage
 from microkiln.templates import Template
 
 _ONE = 2**24
-_BAND_UNIT = 2**16
-_MAX_SPAN = 2**23 - 1
+_BAND_UNIT = _ONE // 256
+_MAX_SPAN = 2**23 - 1  # which a scale's first word has room for
 _EXPONENT_BIAS = 32
 _ALL_IN_BAND = 0, 1  # a slope and an offset
 

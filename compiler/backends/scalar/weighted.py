@@ -1,16 +1,15 @@
 """Chooses the kernel for a layer with weights."""
 
-from microkiln.compiler.backends.arm_dsp.sums import Sums
 from microkiln.compiler.backends.scalar import convolution, dense, depthwise
-from microkiln.compiler.backends.scalar.common import Isa
+from microkiln.compiler.backends.scalar.isa import Isa
+from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.kernel import Kernel
 from microkiln.compiler.ops.convolution import Weighted
-from microkiln.compiler.patterns import Match
 from microkiln.compiler.region import Region
 
 
-def check(match: Match) -> bool | str:
-    node = match.root
+def check(node: Node) -> bool | str:
     assert isinstance(node.op, Weighted)
     inputs, window = node.op.filters(node.inputs[1])[0].size, node.op.window(node.inputs)
     limit = dense.MAX_INPUTS if dense.suits(window, inputs) else convolution.MAX_INPUTS
@@ -24,6 +23,6 @@ def lower(region: Region, isa: Isa) -> Kernel:
     channels, *_, depth = sums.filters.shape
     if dense.suits(window, sums.filters[0].size):
         return dense.lower(window, sums, isa, region.optimize)
-    kind = depthwise if depth == 1 and channels == window.depth else convolution
-    kernel: Kernel = kind.lower(window, sums, zero_point, isa, region.optimize)
-    return kernel
+    if depth == 1 and channels == window.depth:
+        return depthwise.lower(window, sums, zero_point, isa, region.optimize)
+    return convolution.lower(window, sums, zero_point, isa, region.optimize)

@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 
 from microkiln.compiler.backends.arm_dsp import requantize
-from microkiln.compiler.backends.arm_dsp.sums import Sums
+from microkiln.compiler.backends.shared.lines import finest_shift, first_hit
+from microkiln.compiler.backends.shared.sums import Sums
 from tests.support.random_graphs import Random
 
 
 def test_first_hit_is_the_least_solution():
     for modulus, step, start, width in itertools.product([1, 2, 12, 16, 17], range(18), range(18), range(5)):
         hits = (n for n in range(modulus + 1) if (start + n * step) % modulus <= width)
-        assert requantize._first_hit(step, start, modulus, width) == next(hits, None)
+        assert first_hit(step, start, modulus, width) == next(hits, None)
 
 
 @pytest.mark.parametrize("gain", [0, 8])
@@ -23,7 +24,7 @@ def test_a_fitted_line_is_exact_for_every_sum(style, gain):
     for _ in range(12):
         node = random.dense(depth=6, channels=4, activation=random.pick("relu", "relu6"), style=style)
         sums, gains = Sums.of(node), np.full(4, gain)
-        shift = min(requantize.finest_shift(sums), 14)
+        shift = finest_shift(sums, 14)
         if (plan := requantize.fitted(sums, gains, shift, extra_shifts=gains)) is None:
             continue
         fits += 1

@@ -3,7 +3,15 @@
 from collections.abc import Callable
 
 from microkiln.compiler import ops
-from microkiln.compiler.backends.ethos_u.lowering import elementwise, movement, softmax, weighted, wide, windows
+from microkiln.compiler.backends.ethos_u.lowering import (
+    composite,
+    elementwise,
+    movement,
+    reductions,
+    softmax,
+    weighted,
+    windows,
+)
 from microkiln.compiler.backends.ethos_u.lowering.builder import Builder, require_type, scratch
 from microkiln.compiler.backends.ethos_u.tasks import Buffer, Network
 from microkiln.compiler.ir.graph import InvalidNode, Node, Operator
@@ -17,7 +25,7 @@ Lowering = Callable[[Builder, Node], None]
 
 _BY_KIND: dict[Lowering, tuple[type[Operator], ...]] = {
     weighted.convolution: (ops.Conv2D, ops.DepthwiseConv2D, ops.TransposeConv2D, ops.FullyConnected),
-    weighted.mean: (ops.Mean, Sum),
+    reductions.mean: (ops.Mean, Sum),
     windows.pool: (ops.AveragePool2D, ops.MaxPool2D),
     windows.resize: (ops.ResizeNearestNeighbor,),
     elementwise.binary: (ops.Add, ops.Sub, ops.Mul, ops.Minimum, ops.Maximum),
@@ -26,9 +34,9 @@ _BY_KIND: dict[Lowering, tuple[type[Operator], ...]] = {
         *(ops.Abs, ops.LeakyRelu, ops.Logistic, ops.Tanh, ops.HardSwish, Lookup),
         *(Elu, Exp, Gelu, Log, Rsqrt, Sqrt),
     ),
-    weighted.largest: (ReduceMax,),
-    wide.prelu: (Prelu,),
-    wide.squared_difference: (SquaredDifference,),
+    reductions.largest: (ReduceMax,),
+    composite.prelu: (Prelu,),
+    composite.squared_difference: (SquaredDifference,),
     softmax.softmax: (ops.Softmax,),
     movement.boxes: (ops.Concatenation, ops.Slice),
     movement.pad: (ops.Pad,),

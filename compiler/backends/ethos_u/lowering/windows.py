@@ -8,9 +8,11 @@ from microkiln.boards.ethosu.operations import Axis, Kind, OutputStage, Scale, W
 from microkiln.compiler.backends.ethos_u.lowering.builder import Builder, limits, scratch
 from microkiln.compiler.backends.ethos_u.tasks import Task
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.ops import MaxPool2D, ResizeNearestNeighbor, window
+from microkiln.compiler.ops import MaxPool2D, ResizeNearestNeighbor
 from microkiln.compiler.ops.pooling import Pool
 from microkiln.compiler.ops.quantized import activation_range, require
+from microkiln.compiler.ops.window import Axis as SourceAxis
+from microkiln.compiler.ops.window import Window as SourceWindow
 
 _MAX_STRIDE = 3
 _MAX_PADDING = 127
@@ -18,11 +20,11 @@ _MAX_POOL_HEIGHT, _MAX_POOL_AREA = 256, 1 << 16
 _MAX_PADDED_AVERAGE = 8
 
 
-def npu_window(source: window.Window, upscale: Upscale = Upscale.NONE) -> Window:
+def npu_window(source: SourceWindow, upscale: Upscale = Upscale.NONE) -> Window:
     """A dilation above 2 becomes 1, for weights with zeros between them."""
     require(source.batches == 1, f"it has a batch of {source.batches}, not 1")
 
-    def convert(axis: window.Axis) -> Axis:
+    def convert(axis: SourceAxis) -> Axis:
         stride = axis.stride if axis.outputs > 1 else 1
         require(stride <= _MAX_STRIDE, f"its stride {stride} is above {_MAX_STRIDE}")
         size = axis.size + (upscale is Upscale.ZEROS)  # a zero follows the last pixel too
@@ -34,8 +36,8 @@ def npu_window(source: window.Window, upscale: Upscale = Upscale.NONE) -> Window
     return Window(convert(source.rows), convert(source.columns), upscale)
 
 
-def require_size(found: Window, height: int, area: int) -> None:
-    rows, columns = found.y.size, found.x.size
+def require_size(window: Window, height: int, area: int) -> None:
+    rows, columns = window.y.size, window.x.size
     require(
         rows <= height and rows * columns <= area,
         f"its {rows}x{columns} window is above {height} rows or {area:,} positions",
@@ -45,23 +47,23 @@ def require_size(found: Window, height: int, area: int) -> None:
 def pool(builder: Builder, node: Node) -> None:
     op = node.op
     assert isinstance(op, Pool)
-    found = npu_window(op.window(node.inputs))
-    require_size(found, _MAX_POOL_HEIGHT, _MAX_POOL_AREA)
+    window = npu_window(op.window(node.inputs))
+    require_size(window, _MAX_POOL_HEIGHT, _MAX_POOL_AREA)
     ifm, ofm = (builder.view(tensor, centred=False) for tensor in (node.inputs[0], node.output))
     clamp = activation_range(op.activation, node.output)
     if isinstance(op, MaxPool2D):
-        builder.add(Task(Kind.MAX_POOL, ifm, ofm, OutputStage(clamp=clamp), found))
+        builder.add(Task(Kind.MAX_POOL, ifm, ofm, OutputStage(clamp=clamp), window))
         return
     require(
-        not found.is_padded or max(op.size) <= _MAX_PADDED_AVERAGE,
+        not window.is_padded or max(op.size) <= _MAX_PADDED_AVERAGE,
         f"its padded {op.size[0]}x{op.size[1]} window is above {_MAX_PADDED_AVERAGE}x{_MAX_PADDED_AVERAGE}",
     )
     # A multiplier just above 1 / count takes ties away from zero, and moves nothing else across a boundary.
-    count = found.taps
+    count = window.taps
     shift = 31 + (count - 1).bit_length()
     require(count**2 << 8 * ifm.buffer.element_bytes < 1 << shift - 1, f"its average of {count:,} values is not exact")
     scale = Scale((1 << shift) // count + 1, shift)
-    builder.add(Task(Kind.AVERAGE_POOL, ifm, ofm, OutputStage(Rounding.NATURAL, scale, clamp), found))
+    builder.add(Task(Kind.AVERAGE_POOL, ifm, ofm, OutputStage(Rounding.NATURAL, scale, clamp), window))
 
 
 def resize(builder: Builder, node: Node) -> None:

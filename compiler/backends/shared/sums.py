@@ -64,3 +64,11 @@ class Sums:
             np.where(constant, 0, self.lowest),
             np.where(constant, 0, self.highest),
         )
+
+
+def ungrouped(filters: Array, depth: int) -> Array:
+    """With zeros for the inputs of the other groups."""
+    channels, *_, own = filters.shape
+    is_own = np.arange(depth) // own == np.arange(channels)[:, None] * (depth // own) // channels
+    spread: Array = np.tile(filters, depth // own) * is_own[:, None, None]
+    return spread

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_dsp.common import WORD, largest_divisor
+from microkiln.compiler.backends.shared.loops import largest_divisor
+from microkiln.compiler.backends.shared.words import WORD
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.kernel import Function
 from microkiln.compiler.ops.window import Window

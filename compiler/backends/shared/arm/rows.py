@@ -2,16 +2,24 @@
 
 from dataclasses import dataclass, replace
 
-from microkiln.compiler.backends.arm_dsp.common import in_bytes, padding_row, windowed_kernel
-from microkiln.compiler.backends.arm_dsp.gather import Strip
+from microkiln.compiler.backends.shared.arm.gather import Strip
+from microkiln.compiler.backends.shared.windows import in_bytes, joins_rows, padding_row, windowed_kernel
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.kernel import Function, Kernel
-from microkiln.compiler.ops.window import Axis, Window
+from microkiln.compiler.ops.window import Window
 from microkiln.templates import Template
 
 
 @dataclass(frozen=True)
-class Multiplier:
+class Spacing:
+    """In bytes, from one pixel to the next."""
+
+    input: int
+    output: int
+
+
+@dataclass(frozen=True)
+class MatrixProduct:
     function: Function  # of (input, stream, output, pixels)
     stream: Array
     pixels: int  # that it takes at once
@@ -38,20 +46,7 @@ class _Convolution(Template):
     multiply: Function
 
 
-def is_contiguous(window: Window) -> bool:
-    """Whether each window is one stretch of the input as it is stored."""
-    rows, columns = window.rows, window.columns
-    return rows.taps == 1 and columns.extent == columns.taps and not (rows.is_padded or columns.is_padded)
-
-
-def joins_rows(window: Window) -> bool:
-    """Whether the step from a row's last window to the next row's first is like any other."""
-    columns = window.columns
-    is_plain = window.rows == Axis(window.rows.size) and columns.before == 0
-    return is_plain and columns.outputs * columns.stride == columns.size
-
-
-def direct(window: Window, dtype: str, pixel_bytes: int, product: Multiplier) -> Kernel:
+def direct(window: Window, dtype: str, pixel_bytes: int, product: MatrixProduct) -> Kernel:
     """`pixel_bytes` is from one output pixel to the next."""
     window = in_bytes(window, dtype)
     entry = Function.of("dense", _Direct(window, pixel_bytes, joins_rows(window), product.function))
@@ -59,7 +54,7 @@ def direct(window: Window, dtype: str, pixel_bytes: int, product: Multiplier) ->
     return replace(kernel, pixels=product.pixels if joins_rows(window) else 1)
 
 
-def through(strip: Strip, zero_point: int, batch: int, pixel_bytes: int, product: Multiplier) -> Kernel:
+def through(strip: Strip, zero_point: int, batch: int, pixel_bytes: int, product: MatrixProduct) -> Kernel:
     window = in_bytes(strip.window, strip.dtype)
     template = _Convolution(window, pixel_bytes, strip, batch, strip.gather(zero_point), product.function)
     entry, padding = Function.of("convolution", template), padding_row(window, zero_point)

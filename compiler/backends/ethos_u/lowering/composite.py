@@ -11,7 +11,7 @@ from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ops.binary import Prelu, SquaredDifference
 from microkiln.compiler.ops.quantized import require
 
-_WIDE = limits("int16")
+_INT16 = limits("int16")
 
 
 def prelu(builder: Builder, node: Node) -> None:
@@ -26,7 +26,7 @@ def prelu(builder: Builder, node: Node) -> None:
     below = replace(scratch(shape, data.type.dtype), zero_point=data.zero_point)
     builder.add(Task(Kind.AVERAGE_POOL, values, below, OutputStage(scale=Scale(), clamp=(low, data.zero_point))))
     (scale,) = scales_of(leaked.multipliers, largest_magnitude(data) * largest_magnitude(slopes))
-    stage, factors = OutputStage(scale=scale, clamp=_WIDE), builder.view(slopes, slope_shape)
+    stage, factors = OutputStage(scale=scale, clamp=_INT16), builder.view(slopes, slope_shape)
     products = builder.add(Task(Kind.MUL, below, scratch(shape, "int16"), stage, ifm2=factors))
     stage = OutputStage(scale=Scale(), clamp=(low, high))
     builder.add(Task(Kind.ADD, above, builder.view(result, shape), stage, ifm2=products))
@@ -48,13 +48,13 @@ def squared_difference(builder: Builder, node: Node) -> None:
         (scale,) = scales_of(op.operand_multipliers(node, operand), 0)
         return _scaled(builder, _scaled(builder, values, Scale(1 << bits, 0)), scale)
 
-    first, second, stage = term(large, shape), term(small, small_shape), OutputStage(scale=Scale(), clamp=_WIDE)
+    first, second, stage = term(large, shape), term(small, small_shape), OutputStage(scale=Scale(), clamp=_INT16)
     difference = builder.add(Task(Kind.SUB, first, scratch(shape, "int16"), stage, ifm2=second))
     own = op.output_stage(node)
     stage = OutputStage(scale=scales_of(own.multipliers, 2**30)[0], clamp=(own.low, own.high))
     builder.add(Task(Kind.MUL, difference, builder.view(result, shape), stage, ifm2=difference))
 
 
-def _scaled(builder: Builder, values: View, scale: Scale, low: int = _WIDE[0]) -> View:
-    stage = OutputStage(scale=scale, clamp=(low, _WIDE[1]))
+def _scaled(builder: Builder, values: View, scale: Scale, low: int = _INT16[0]) -> View:
+    stage = OutputStage(scale=scale, clamp=(low, _INT16[1]))
     return builder.add(Task(Kind.AVERAGE_POOL, values, scratch(values.shape, "int16"), stage))

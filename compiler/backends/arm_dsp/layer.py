@@ -1,0 +1,39 @@
+"""A layer with weights, as each kernel that may compute it sees it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.ops.convolution import Weighted
+from microkiln.compiler.ops.window import Window
+from microkiln.compiler.region import Region
+
+
+@dataclass(frozen=True)
+class WeightedLayer:
+    window: Window
+    sums: Sums
+    dtype: str
+    zero_point: int
+    optimize: str
+
+    @classmethod
+    def of(cls, region: Region) -> Self:
+        node, data = region.root, region.root.inputs[0]
+        assert isinstance(node.op, Weighted)
+        return cls(node.op.window(node.inputs), Sums.of(node), data.type.dtype, data.zero_point, region.optimize)
+
+    @property
+    def channels(self) -> int:
+        return len(self.sums.filters)
+
+    @property
+    def element_bytes(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    @property
+    def pixels(self) -> int:
+        """Of its output."""
+        return self.window.output_rows * self.window.columns.outputs

@@ -1,0 +1,63 @@
+"""A task with weights, whose scales round as the reference does."""
+
+import numpy as np
+
+from microkiln.boards.ethosu.fields import Rounding
+from microkiln.boards.ethosu.operations import SCALE_RECORD_BYTES, Kind, OutputStage, Scale, Window
+from microkiln.compiler.backends.ethos_u.lowering.builder import largest_magnitude, scales_of
+from microkiln.compiler.backends.ethos_u.tasks import Filters, Task, View
+from microkiln.compiler.ir.graph import Node
+from microkiln.compiler.ir.tensor import Array
+from microkiln.compiler.ops import quantized
+from microkiln.compiler.ops.convolution import Weighted
+from microkiln.compiler.ops.quantized import require
+from microkiln.compiler.ops.reductions import Sum
+
+MAX_HEIGHT, MAX_AREA = 64, 4096  # of its window
+_MAX_WEIGHT_SUM = 8_323_072
+
+
+def weighted_task(kind: Kind, node: Node, ifm: View, ofm: View, window: Window, weights: Array, bias: Array) -> Task:
+    assert isinstance(node.op, Weighted | Sum)
+    data, stage = node.inputs[0], node.op.output_stage(node)
+    sums = np.abs(weights).sum((1, 2, 3), dtype=np.int64)
+    require(sums.max() <= _MAX_WEIGHT_SUM, f"a filter's weights add up to {sums.max():,}, above {_MAX_WEIGHT_SUM:,}")
+    rounding, scales = _scaling(stage, sums * largest_magnitude(data) + np.abs(bias.astype(float)))
+    records = np.zeros((len(bias), SCALE_RECORD_BYTES), np.uint8)
+    records[:, :5] = bias.astype("<i8").view(np.uint8).reshape(-1, 8)[:, :5]
+    records[:, 5:9] = np.array([[scale.multiplier] for scale in scales], "<u4").view(np.uint8)
+    records[:, 9] = [scale.shift for scale in scales]
+    output = OutputStage(rounding, clamp=(stage.low, stage.high))
+    return Task(kind, ifm, ofm, output, window, filters=Filters(weights, records))
+
+
+def _scaling(stage: quantized.OutputStage, largest: Array) -> tuple[Rounding, list[Scale]]:
+    by = stage.multipliers
+    if stage.rounding == "wide":
+        require(largest.max() < 2**39, f"its sums could reach {largest.max():.3g}, which overflows 40 bits")
+        reach = np.max(largest * 2.0**by.exponents)
+        require(reach < 2**31, f"its scaled sums could reach {reach:.3g}, which overflows 32 bits")
+        scales = [Scale(int(m), 15 - int(e)) for m, e in zip(by.short_mantissas, by.exponents, strict=True)]
+    else:
+        scales = scales_of(by, largest)
+    if stage.rounding == "twice":
+        return Rounding.DOUBLE, scales
+    # The others round once, with ties up. Which way natural rounding takes a negative tie is not known, so it serves
+    # only where none can show. Up to a shift of 31, double rounding is the same as rounding once.
+    if not any(_can_tie(scale, stage.zero_point - stage.low) for scale in scales):
+        return Rounding.NATURAL, scales
+    scales = [_reduced(scale) for scale in scales]
+    shift = max(scale.shift for scale in scales)
+    require(shift <= 31, f"with a shift of {shift}, above 31, the rounding of its negative ties is not known")
+    return Rounding.DOUBLE, scales
+
+
+def _reduced(scale: Scale) -> Scale:
+    twos = min((scale.multiplier & -scale.multiplier).bit_length() - 1, scale.shift)
+    return Scale(scale.multiplier >> twos, scale.shift - twos) if scale.multiplier else Scale(0, 0)
+
+
+def _can_tie(scale: Scale, steps: int) -> bool:
+    """Whether a product can lie midway between two of the `steps` results below zero: an odd number of halves."""
+    reduced = _reduced(scale)
+    return reduced.shift > 0 and reduced.multiplier < 2 * steps

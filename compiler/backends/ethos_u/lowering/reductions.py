@@ -1,0 +1,46 @@
+"""Reductions: a sum is a convolution with weights of 1, and a maximum a pool."""
+
+import math
+
+import numpy as np
+
+from microkiln.boards.ethosu.geometry import Shape
+from microkiln.boards.ethosu.operations import Axis, Kind, OutputStage, Window
+from microkiln.compiler.backends.ethos_u.lowering.builder import Builder, limits, natural_shape
+from microkiln.compiler.backends.ethos_u.lowering.filters import MAX_AREA, MAX_HEIGHT, weighted_task
+from microkiln.compiler.backends.ethos_u.lowering.windows import require_size
+from microkiln.compiler.backends.ethos_u.tasks import Task, View
+from microkiln.compiler.ir.graph import Node
+from microkiln.compiler.ops.quantized import require
+from microkiln.compiler.ops.reductions import Reduction
+
+
+def mean(builder: Builder, node: Node) -> None:
+    ifm, ofm, window = _reduced_views(builder, node, centred=True)
+    depth = ifm.shape.depth
+    ones, kind = np.ones((depth, window.y.size, window.x.size, 1), np.int16), Kind.DEPTHWISE if depth > 1 else Kind.CONV
+    builder.add(weighted_task(kind, node, ifm, ofm, window, ones, np.zeros(depth, np.int32)))
+
+
+def largest(builder: Builder, node: Node) -> None:
+    ifm, ofm, window = _reduced_views(builder, node, centred=False)
+    builder.add(Task(Kind.MAX_POOL, ifm, ofm, OutputStage(clamp=limits(node.output.type.dtype)), window))
+
+
+def _reduced_views(builder: Builder, node: Node, *, centred: bool) -> tuple[View, View, Window]:
+    """The input and the output, so that one window covers the values of each result."""
+    op, (data,) = node.op, node.inputs
+    assert isinstance(op, Reduction)
+    axes = [axis for axis in op.axes if data.shape[axis] > 1] or [0]
+    first, end, count = axes[0], axes[-1] + 1, op.count(data)
+    if count == 1:
+        first = end = 0
+    require(math.prod(data.shape[first:end]) == count, f"its axes {list(op.axes)} are not neighbours")
+    outer, depth = math.prod(data.shape[:first]), math.prod(data.shape[end:])
+    heights = [rows for rows in range(1, MAX_HEIGHT + 1) if count % rows == 0 and outer == 1] or [1]
+    natural = natural_shape(data.shape).height
+    rows = natural if natural in heights else min(heights, key=lambda rows: rows + count // rows)
+    window = Window(Axis(rows), Axis(count // rows))
+    require_size(window, MAX_HEIGHT, MAX_AREA)
+    ifm = builder.view(data, Shape(outer * rows, count // rows, depth), centred=centred)
+    return ifm, builder.view(node.output, Shape(outer, 1, depth), centred=centred), window

@@ -1,0 +1,50 @@
+"""Multiplies columns of int16 values by a layer's filters, a pixel at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from microkiln.compiler.backends.shared.words import stream_of
+from microkiln.compiler.ir.graph import Node
+from microkiln.compiler.ir.tensor import Array
+from microkiln.compiler.kernel import Function
+from microkiln.compiler.ops.convolution import Weighted
+from microkiln.compiler.ops.quantized import OutputStage
+from microkiln.templates import Template
+
+_LANES = 4  # channels at a time
+_STEP = 8  # inputs in a vector
+
+
+@dataclass(frozen=True)
+class _Multiply(Template):
+    path = "kernels/helium/multiply_int16.S.j2"
+    depth: int
+    pitch: int
+    channels: int
+    is_wide: bool  # whether the sums have 64 bits
+    low: int
+    high: int
+
+
+def multiply_int16(node: Node, filters: Array, pitch: int) -> tuple[Function, Array]:
+    """The function and its stream. `filters` is [channel, input], and the columns lie `pitch` bytes apart."""
+    assert isinstance(node.op, Weighted)
+    stage, (channels, depth) = node.op.output_stage(node), filters.shape
+    template = _Multiply(depth, pitch, channels, stage.rounding == "wide", stage.low, stage.high)
+    return Function.of("multiply", template), stream_of(_parts(filters, node.inputs[2].values.ravel(), stage))
+
+
+def _parts(filters: Array, biases: Array, stage: OutputStage) -> Iterator[Array]:
+    channels, multipliers = len(filters), stage.multipliers
+    steps = np.pad(filters, ((0, 0), (0, -filters.shape[1] % _STEP))).reshape(channels, -1, _STEP)
+    for first in range(0, channels, _LANES):
+        lanes = np.minimum(first + np.arange(_LANES), channels - 1)
+        yield from (biases[lanes].astype("<i8"), steps[lanes].swapaxes(0, 1).astype(np.int8))
+        if stage.rounding == "wide":
+            yield np.stack([multipliers.short_mantissas, 15 - multipliers.exponents], 1)[lanes].astype("<u2")
+        else:
+            yield multipliers.left_shifts[lanes].astype(np.int8)
+            yield multipliers.mantissas[lanes].astype("<i4")
+            yield (-multipliers.right_shifts[lanes]).astype(np.int8)

@@ -1,0 +1,1 @@
+"""What several CPU backends use to choose and describe their kernels. None of it is a backend."""

@@ -1,0 +1,72 @@
+"""The shapes of loops: nests over strided tensors, and how far to unroll."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from microkiln.compiler.ir.graph import Node
+from microkiln.compiler.ir.tensor import Shape
+from microkiln.compiler.ops.reductions import Reduction
+from microkiln.compiler.region import Region
+
+LANE_BYTES = 48  # of stack for each sum or operand, without optimisation
+
+
+@dataclass(frozen=True)
+class Loop:
+    count: int
+    strides: tuple[int, ...]  # one for each tensor that the loop walks
+
+
+def nest(counts: Sequence[int], *strides: Sequence[int]) -> tuple[Loop, ...]:
+    """A loop for each axis, outermost first. Those of one step go, and those that continue each other merge."""
+    loops: list[Loop] = []
+    for count, *steps in zip(counts, *strides, strict=True):
+        if loops and loops[-1].strides == tuple(step * count for step in steps):
+            loops[-1] = Loop(loops[-1].count * count, tuple(steps))
+        elif count > 1:
+            loops.append(Loop(count, tuple(steps)))
+    return tuple(loops)
+
+
+def strides_of(shape: Shape) -> Shape:
+    """In elements. An axis of size 1 has the stride 0, which broadcasts it."""
+    return tuple(math.prod(shape[axis + 1 :]) if size > 1 else 0 for axis, size in enumerate(shape))
+
+
+def lanes_for(region: Region) -> int:
+    """How many sums to keep at once, so that they share each value that is loaded."""
+    return 1 if region.optimize == "flash" else 4
+
+
+@dataclass(frozen=True)
+class Unrolling:
+    """`head` steps in a straight line, then a loop of `body` steps that runs `repeats` times."""
+
+    head: int
+    body: int = 0
+    repeats: int = 0
+
+    @classmethod
+    def of(cls, steps: int, budget: int) -> "Unrolling":
+        """The fewest repeats for at most `budget` steps of code. The first step is always in the head."""
+        if steps <= budget:
+            return cls(steps)
+        choices = (cls((steps - 1) % body + 1, body, (steps - 1) // body) for body in range(1, budget))
+        fitting = (choice for choice in choices if choice.head + choice.body <= budget)
+        return min(fitting, key=lambda choice: (choice.repeats, choice.head + choice.body))
+
+
+def largest_divisor(number: int, limit: int) -> int:
+    return max(divisor for divisor in range(1, limit + 1) if number % divisor == 0)
+
+
+def even_share(size: int, most: int, unit: int = 1) -> int:
+    """How many units to take at a time: as few passes over `size` as `most` at a time allows, and as even as can be."""
+    return math.ceil(size / unit / math.ceil(size / unit / most))
+
+
+def channels_after(node: Node) -> int:
+    """How many values of a reduction's input lie together after the last of its axes."""
+    assert isinstance(node.op, Reduction)
+    return math.prod(node.inputs[0].shape[node.op.axes[-1] + 1 :])
