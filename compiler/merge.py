@@ -5,11 +5,14 @@ The matches are scheduled, and only those that run one straight after another ar
 
 import heapq
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
 from microkiln.compiler.ir.graph import Graph
+from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.region import Region
+
+_MAX_WIDTH = 64  # tensors that a region holds at once, since a backend that places them compares each pair
 
 
 def merge_neighbours(graph: Graph, matches: Sequence[Region], merging: Container[str]) -> list[Region]:
@@ -17,11 +20,13 @@ def merge_neighbours(graph: Graph, matches: Sequence[Region], merging: Container
     makers = {tensor: number for number, match in enumerate(matches) for tensor in match.outputs}
     needs = [{makers[tensor] for tensor in match.inputs if tensor in makers} for match in matches]
     lanes = [match.backend if match.pattern in merging else None for match in matches]
+    order = list(_schedule(needs, lanes))
+    last_readers = {tensor: number for number in order for tensor in matches[number].inputs}
+    last_readers |= dict.fromkeys(graph.results, len(matches))
     regions = []
-    for lane, numbers in groupby(_schedule(needs, lanes), lanes.__getitem__):
-        run = list(numbers)
-        groups = _connected(run, needs) if lane else ([number] for number in run)
-        regions += [_join(graph, [matches[number] for number in group]) for group in groups]
+    for lane, run in groupby(order, lanes.__getitem__):
+        for piece in _narrow_pieces(run, matches, last_readers) if lane else ([number] for number in run):
+            regions += [_join(graph, [matches[number] for number in group]) for group in _connected(piece, needs)]
     return regions
 
 
@@ -43,6 +48,23 @@ def _schedule(needs: Sequence[set[int]], lanes: Sequence[str | None]) -> Iterato
             waiting[user] -= 1
             if not waiting[user]:
                 heapq.heappush(ready[lanes[user]], user)
+
+
+def _narrow_pieces(
+    run: Iterable[int], matches: Sequence[Region], last_readers: Mapping[Tensor, int]
+) -> Iterator[list[int]]:
+    """A piece ends once its inputs and the results that are still needed come to `_MAX_WIDTH`."""
+    piece, given, made = list[int](), set[Tensor](), set[Tensor]()
+    for number in run:
+        match = matches[number]
+        given.update(tensor for tensor in match.inputs if not (tensor.is_constant or tensor in made))
+        made.difference_update(tensor for tensor in match.inputs if last_readers[tensor] == number)
+        made.update(match.outputs)
+        piece.append(number)
+        if len(given) + len(made) >= _MAX_WIDTH:
+            yield piece
+            piece, given, made = [], set(), set()
+    yield piece
 
 
 def _connected(run: Sequence[int], needs: Sequence[set[int]]) -> Iterator[list[int]]:

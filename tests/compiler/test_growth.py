@@ -6,8 +6,11 @@ import pytest
 
 import microkiln
 from benchmarks.graph_shapes import SHAPES, graph_of
+from microkiln.boards import find_board
+from microkiln.compiler.backends import backends_for
 from microkiln.compiler.memory.lifetimes import Buffer
 from microkiln.compiler.memory.packing import pack
+from microkiln.compiler.partition import partition
 
 
 def cost_of(function, *arguments, **options):
@@ -46,3 +49,8 @@ def test_a_rule_may_need_more_sweeps_than_it_is_given():
 def test_packing_is_linear_in_buffers_that_live_long():
     small, large = (cost_of(pack, [Buffer(16, 4, n, size) for n in range(size)])[0] for size in (100, 400))
     assert large < 4.4 * small
+
+
+@pytest.mark.parametrize(("shape", "regions"), [("outputs", 3), ("skips", 3), ("clamps", 1)])
+def test_only_a_wide_region_is_cut(shape, regions):
+    assert len(partition(graph_of(shape, 140), backends_for(find_board("corstone-300")))) == regions
