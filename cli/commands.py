@@ -12,7 +12,8 @@ from microkiln.cli.options import (
     PATH,
     json_option,
 )
-from microkiln.cli.output import print_json, printable
+from microkiln.cli.output import print_json
+from microkiln.errors import printable
 
 
 @click.group(

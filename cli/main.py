@@ -1,19 +1,17 @@
 """The entry point. Whatever happens becomes a message and an exit status."""
 
-import errno
 import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
-import click
+from microkiln.cli.interruption import interruptible
+from microkiln.errors import MicrokilnError, Refusal, as_reported
 
-from microkiln.cli.commands import commands
-from microkiln.cli.output import print_json, printable_lines
-from microkiln.errors import InternalError, MicrokilnError, Refusal, origin
 
-_INTERRUPTED = 130
-_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+class _Interrupted(MicrokilnError):
+    exit_status = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,29 +19,54 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name need not suit the locale
     try:
-        return int(commands.main(arguments, "microkiln", standalone_mode=False) or 0)
+        with interruptible():
+            return _dispatch(arguments)
+    except KeyboardInterrupt:
+        error: MicrokilnError = _Interrupted("interrupted", "interrupted")
+    except MicrokilnError as raised:
+        error = raised
+    except Exception as unexpected:
+        if os.environ.get("MICROKILN_TRACEBACK"):
+            raise
+        error = as_reported(unexpected)
+    _report(error, "--json" in arguments)
+    return error.exit_status
+
+
+def _dispatch(arguments: list[str]) -> int:
+    # Not at the top, where Ctrl-C would give a traceback.
+    import click
+
+    from microkiln.cli.commands import commands
+
+    try:
+        status = int(commands.main(arguments, "microkiln", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message(), err=True)
         return Refusal.exit_status
     except click.UsageError as error:
-        hint = f"\nSee `{error.ctx.command_path} --help`." if error.ctx else ""
-        return _report("usage", error.format_message() + hint, Refusal.exit_status, arguments)
-    except (click.Abort, KeyboardInterrupt):
-        return _report("interrupted", "interrupted", _INTERRUPTED, arguments)
-    except MicrokilnError as error:
-        return _report(error.code, error.message, error.exit_status, arguments)
-    except Exception as error:
-        if os.environ.get("MICROKILN_TRACEBACK"):
-            raise
-        if isinstance(error, OSError) and error.errno in _NO_SPACE:
-            message = f"cannot write {error.filename or 'a temporary file or the output'}: {error.strerror}"
-            return _report("unwritable-output", message, Refusal.exit_status, arguments)
-        message = f"unexpected {error!r} in {origin(error)}. Set MICROKILN_TRACEBACK=1 to see the calls"
-        return _report("internal", message, InternalError.exit_status, arguments)
-
-
-def _report(code: str, message: str, status: int, arguments: Sequence[str]) -> int:
-    click.echo(f"error: {printable_lines(message)}", err=True)
-    if "--json" in arguments:
-        print_json({"error": {"code": code, "message": message}})
+        hint = [f"See `{error.ctx.command_path} --help`."] if error.ctx else []
+        raise Refusal("usage", error.format_message(), *hint) from None
+    except click.Abort:
+        raise KeyboardInterrupt from None
+    except SystemExit as leaving:  # how click and rich meet a closed pipe, with the status of a failed check
+        raise leaving.__context__ if isinstance(leaving.__context__, BrokenPipeError) else leaving from None
+    sys.stdout.flush()
     return status
+
+
+def _report(error: MicrokilnError, as_json: bool) -> None:
+    """Either stream may be what failed."""
+    hint = ". Set MICROKILN_TRACEBACK=1 to see the calls" * (error.code == "internal")
+    with suppress(OSError):
+        print(f"error: {error}{hint}", file=sys.stderr)
+    with suppress(OSError):
+        if as_json:
+            from microkiln.cli.output import print_json
+
+            print_json({"error": {"code": error.code, "message": error.message}})
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again as it exits, and change the status
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -10,15 +10,6 @@ import click
 from microkiln.workflows.progress import Progress, silent
 
 
-def printable(text: str) -> str:
-    """Keeps names from files from steering the terminal, or starting a line of their own."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
-def printable_lines(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
-
-
 def print_json(result: Mapping[str, object]) -> None:
     strict = json.loads(json.dumps({"schema": 1, **result}), parse_constant=str)  # JSON has no NaN
     click.echo(json.dumps(strict, indent=2))
@@ -38,10 +29,10 @@ def progress_display() -> Iterator[Progress]:
     from rich import progress as bars
     from rich.console import Console
 
-    columns = bars.SpinnerColumn(), bars.TextColumn("{task.description}"), bars.BarColumn(), bars.TimeElapsedColumn()
-    with bars.Progress(
-        *columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()
-    ) as display:
+    console = Console(stderr=True)
+    spinner = bars.SpinnerColumn("line" if console.options.ascii_only else "dots")
+    columns = spinner, bars.TextColumn("{task.description}"), bars.BarColumn(), bars.TimeElapsedColumn()
+    with bars.Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as display:
         current: dict[str, bars.TaskID] = {}
 
         def show(activity: str, done: int = 0, total: int | None = None) -> None:

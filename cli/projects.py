@@ -17,7 +17,8 @@ from microkiln.cli.options import (
     place_option,
     toolchain_option,
 )
-from microkiln.cli.output import asides, print_json, printable, progress_display
+from microkiln.cli.output import asides, print_json, progress_display
+from microkiln.errors import printable
 
 KINDS = ("make", "cmake", "sources", "zephyr", "arduino", "pico-sdk", "esp-idf", "cmsis-pack", "mlf", "tflite")
 

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from microkiln.errors import MicrokilnError, printable
+
 if TYPE_CHECKING:
     from microkiln.workflows.results import RunResult
     from microkiln.workflows.suites.cases import Case
@@ -33,7 +35,6 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Fil
 
 class SuiteFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
-        from microkiln.errors import MicrokilnError
         from microkiln.workflows.suites.cases import read_suite
         from microkiln.workflows.suites.lock import lock_path, read_lock
 
@@ -42,7 +43,7 @@ class SuiteFile(pytest.File):
         except MicrokilnError as error:
             raise self.CollectError(error.message) from None
         for case in cases:
-            yield CaseItem.from_parent(self, name=case.id, case=case, lock=lock)
+            yield CaseItem.from_parent(self, name=printable(case.id), case=case, lock=lock)
 
 
 class CaseItem(pytest.Item):

@@ -8,8 +8,9 @@ import click
 
 import microkiln
 from microkiln.cli.options import PATH, json_option
-from microkiln.cli.output import print_json, printable, progress_display
+from microkiln.cli.output import print_json, progress_display
 from microkiln.cli.running import report_option
+from microkiln.errors import printable
 
 if TYPE_CHECKING:
     from microkiln.workflows.suites.outcomes import CaseResult
@@ -45,7 +46,8 @@ def test(suite: Path, as_json: bool, **options: Any) -> int:
 def _log(case: "CaseResult") -> None:
     """For a CI log, which has no progress bar."""
     if not sys.stderr.isatty():
-        click.echo(printable(f"{case.id} {'failed' if case.failures else 'passed'} in {case.seconds:.1f} s"), err=True)
+        outcome = "failed" if case.failures else "passed"
+        click.echo(printable(f"Case {case.id} {outcome} in {case.seconds:.1f} s"), err=True)
 
 
 @click.command()

@@ -3,13 +3,13 @@
 import hashlib
 import os
 import tempfile
-import uuid
 from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
 from microkiln.errors import Refusal
+from microkiln.simulator.files import write_whole
 
 _DEFAULT_MEGABYTES = 256
 _CHECKSUM_BYTES = 32
@@ -21,11 +21,13 @@ def cache_folder(name: str) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise Refusal(
-            "unwritable-cache",
-            f"cannot write to the cache {folder}: {error.strerror}. Set MICROKILN_CACHE_DIR to another folder",
-        ) from None
+        raise unwritable_cache(folder, error.strerror) from None
     return folder
+
+
+def unwritable_cache(folder: Path, cause: str | None) -> Refusal:
+    advice = "Set MICROKILN_CACHE_DIR to another folder"
+    return Refusal("unwritable-cache", f"cannot write to the cache {folder}: {cause}. {advice}")
 
 
 class BuildCache:
@@ -50,13 +52,8 @@ class BuildCache:
         return content if self.limit and hashlib.sha256(content).digest() == checksum else None
 
     def put(self, key: str, content: bytes) -> None:
-        staged = self.folder / f"{uuid.uuid4().hex}.part"
         with suppress(OSError):  # a full disk costs only the time of the next build
-            try:
-                staged.write_bytes(hashlib.sha256(content).digest() + content)
-                staged.replace(self.folder / key)
-            finally:
-                staged.unlink(missing_ok=True)
+            write_whole(self.folder / key, hashlib.sha256(content).digest() + content)
         self.shrink(self.limit)
 
     def entries(self) -> list[tuple[Path, int]]:

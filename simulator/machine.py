@@ -210,7 +210,7 @@ class Machine:
             study(instructions)
 
     def _on_npu_problem(self, problem: MicrokilnError) -> None:
-        named = type(problem)(problem.code, f"{self.layer}: {problem.message}") if self.layer else problem
+        named = problem.within(self.layer) if self.layer else problem
         self._npu_problem = self._npu_problem or named
 
     def _on_exception(self, number: int, _: None) -> None:

@@ -2,7 +2,6 @@
 
 import hashlib
 import platform
-import tempfile
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,21 +10,40 @@ import cffi
 
 from microkiln.boards import find_board
 from microkiln.boards.flags import DEFAULT_FLAGS
-from microkiln.simulator.cache import cache_folder
+from microkiln.simulator.cache import cache_folder, unwritable_cache
+from microkiln.simulator.files import temporary_folder, write_whole
 from microkiln.simulator.toolchain import LIBRARY_SUFFIX, Toolchain
 
 
 @cache
 def load_library(source: Path, declarations: str) -> tuple[Any, Any]:
-    text = source.read_bytes()
-    digest = hashlib.sha256(text + f"{platform.system()} {platform.machine()}".encode()).hexdigest()[:16]
-    library = cache_folder("native") / f"{source.stem}-{digest}{LIBRARY_SUFFIX}"
-    if not library.exists():
-        # Built aside and renamed, so that a parallel or killed run never sees half of it.
-        with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-            Path(folder, source.name).write_bytes(text)
-            toolchain = Toolchain("zig", find_board("host"), (*DEFAULT_FLAGS, "-mcpu=baseline"))
-            toolchain.library(Path(folder), [source.name]).replace(library)
     ffi = cffi.FFI()
     ffi.cdef(declarations)
-    return ffi, ffi.dlopen(str(library))
+    return ffi, ffi.dlopen(str(_built(source)))
+
+
+def _built(source: Path) -> Path:
+    """Its name is a digest of its own bytes too, so one that a crash cut short is not found."""
+    folder, text = cache_folder("native"), source.read_bytes()
+    recipe = _digest(text + f"{platform.system()} {platform.machine()}".encode())
+
+    def path_of(content: bytes) -> Path:
+        return folder / f"{source.stem}-{recipe}-{_digest(content)}{LIBRARY_SUFFIX}"
+
+    for path in folder.glob(f"{source.stem}-{recipe}-*"):
+        if path == path_of(path.read_bytes()):
+            return path
+    with temporary_folder() as scratch:
+        (scratch / source.name).write_bytes(text)
+        toolchain = Toolchain("zig", find_board("host"), (*DEFAULT_FLAGS, "-mcpu=baseline"))
+        path = path_of(content := toolchain.library(scratch, [source.name]).read_bytes())
+    try:
+        write_whole(path, content)
+    except OSError as error:
+        if not (path.exists() and path.read_bytes() == content):  # Windows guards one that another run has loaded
+            raise unwritable_cache(folder, error.strerror) from None
+    return path
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

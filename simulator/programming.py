@@ -7,6 +7,8 @@ from pathlib import Path
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
+from microkiln.simulator.files import write_whole
+
 _EXTERNAL = ".external"  # ends the name of a section that is loaded outside the code's memory
 _DATA, _END, _UPPER_ADDRESS, _START = 0, 1, 4, 5  # Intel HEX records
 _RECORD_BYTES = 16
@@ -19,10 +21,10 @@ def write_images(elf_path: Path) -> None:
     with elf_path.open("rb") as file:
         elf = ELFFile(file)
         entry, pieces = elf["e_entry"], dict(_loaded(elf))
-    elf_path.with_suffix(".hex").write_text("".join(_records(sorted(pieces.values()), entry)), "ascii")
+    write_whole(elf_path.with_suffix(".hex"), "".join(_records(sorted(pieces.values()), entry)).encode())
     for suffix, is_external in ((".bin", False), (f"{_EXTERNAL}.bin", True)):
         if chosen := sorted(piece for name, piece in pieces.items() if name.endswith(_EXTERNAL) == is_external):
-            elf_path.with_suffix(suffix).write_bytes(_joined(chosen))
+            write_whole(elf_path.with_suffix(suffix), _joined(chosen))
 
 
 def _loaded(elf: ELFFile) -> Iterator[tuple[str, _Piece]]:

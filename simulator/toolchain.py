@@ -8,7 +8,6 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -17,10 +16,13 @@ import ziglang
 
 from microkiln.boards import Board
 from microkiln.boards.flags import DEFAULT_FLAGS, gcc_packages, gcc_program, link_flags, target_flags
-from microkiln.errors import InternalError, Refusal
-from microkiln.simulator.cache import BuildCache, cache_folder
+from microkiln.errors import InternalError, MicrokilnError, Refusal
+from microkiln.simulator.cache import BuildCache, cache_folder, unwritable_cache
+from microkiln.simulator.processes import first_failure
 
 LIBRARY_SUFFIX = ".dll" if os.name == "nt" else ".so"
+_DLL_ENTRY = Path(__file__).with_name("dll_entry.c")
+_LEAST_FREE_BYTES = 1 << 20  # with less, a failure is put down to the disk, since not every tool says so
 _NO_ROOM = ("will not fit in region", "overflowed by")
 _DISK_FULL = re.compile("No ?space ?left|File (too large|size limit exceeded)|FileTooBig|Disk ?quota", re.IGNORECASE)
 
@@ -49,7 +51,8 @@ class Toolchain:
     def library(self, folder: Path, sources: Sequence[str]) -> Path:
         """A shared library for this computer. It is freestanding, which spares zig from building a C library."""
         freestanding = ["-fPIC", "-ffreestanding", "-fno-stack-protector"]
-        return self._build(folder, sources, f"library{LIBRARY_SUFFIX}", freestanding, ["-shared", "-nostdlib"])
+        link = ["-shared", "-nostdlib", *[str(_DLL_ENTRY)] * (LIBRARY_SUFFIX == ".dll")]
+        return self._build(folder, sources, f"library{LIBRARY_SUFFIX}", freestanding, link)
 
     def _build(self, folder: Path, sources: Sequence[str], result: str, both: list[str], link: list[str]) -> Path:
         if not self.cached:
@@ -83,37 +86,41 @@ class Toolchain:
         # A failed build must not leave the last one's image looking current, nor make take these objects for its own.
         for stale in (result, "command"):
             (folder / "build" / stale).unlink(missing_ok=True)
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            commands = ([*both, "-c", f"./{source}", "-o", name] for source, name in zip(sources, objects, strict=True))
-            list(pool.map(lambda arguments: self._call(folder, arguments), commands))
-        self._call(folder, [*both, *objects, *link, "-o", f"build/{result}"])
+        pairs = zip(sources, objects, strict=True)
+        self._call(folder, [[*both, "-c", f"./{source}", "-o", name] for source, name in pairs])
+        try:
+            self._call(folder, [[*both, *objects, *link, "-o", f"build/{result}"]])
+        except BaseException:
+            for partial in (folder / "build").glob(f"{result}*"):  # with the linker's temporary file
+                partial.unlink(missing_ok=True)
+            raise
         return folder / "build" / result
 
-    def _call(self, folder: Path, arguments: list[str]) -> None:
+    def _call(self, folder: Path, calls: Sequence[Sequence[str]]) -> None:
         program, environment = [gcc_program(self.board)], None
         if self.name == "zig":
             program = [str(Path(ziglang.__file__).with_name("zig")), "cc"]
             # zig keeps a copy of every object, so only its run-time libraries go to the lasting cache.
             caches = {"ZIG_GLOBAL_CACHE_DIR": cache_folder("zig"), "ZIG_LOCAL_CACHE_DIR": folder / "build" / ".zig"}
             environment = os.environ | {name: str(path.absolute()) for name, path in caches.items()}
-        command = [*program, *target_flags(self.board, self.name), *self.flags, *arguments]
+        commands = [[*program, *target_flags(self.board, self.name), *self.flags, *arguments] for arguments in calls]
         try:
-            # With Python's signals, the linker names a file-size limit that it meets, and does not just abort.
-            done = subprocess.run(
-                command,
-                cwd=folder,
-                env=environment,
-                capture_output=True,
-                stdin=subprocess.DEVNULL,
-                restore_signals=False,
-            )
+            failure = first_failure(commands, folder, environment)
         except OSError as error:
             raise InternalError("toolchain", f"cannot start {program[0]}: {error.strerror}") from None
-        if done.returncode:
-            said = (done.stderr + done.stdout).decode(errors="replace").strip()
-            ending = signal.strsignal(-done.returncode) if done.returncode < 0 else ""
-            if full := _DISK_FULL.search(f"{said} {ending}"):
-                raise Refusal("unwritable-output", f"{self.name} cannot write in {folder} or to its cache: {full[0]}")
-            if reasons := [line for line in said.splitlines() if any(sign in line for sign in _NO_ROOM)]:
-                raise Refusal("does-not-fit", f"the firmware does not fit {self.board.name}: {reasons[0]}")
-            raise InternalError("toolchain", f"{self.name} failed to build {arguments[-1]}:\n{said[:4000] or ending}")
+        if failure:
+            raise self._explained(failure, folder)
+
+    def _explained(self, failure: subprocess.CompletedProcess[bytes], folder: Path) -> MicrokilnError:
+        said = failure.stdout.decode(errors="replace").strip()
+        ending = signal.strsignal(-failure.returncode) if failure.returncode < 0 else None
+        if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
+            return Refusal("unwritable-output", f"{self.name} cannot write in {folder}: the disk is full")
+        if self.name == "zig" and shutil.disk_usage(cache := cache_folder("zig")).free < _LEAST_FREE_BYTES:
+            return unwritable_cache(cache, "the disk is full")
+        if full := _DISK_FULL.search(f"{said} {ending}"):
+            return Refusal("unwritable-output", f"{self.name} cannot write in {folder} or to its cache: {full[0]}")
+        if reasons := [line for line in said.splitlines() if any(sign in line for sign in _NO_ROOM)]:
+            return Refusal("does-not-fit", f"the firmware does not fit {self.board.name}: {reasons[0]}")
+        lines = (f"  {line}" for line in (said[:4000] or ending or "").splitlines())
+        return InternalError("toolchain", f"{self.name} failed to build {failure.args[-1]}:", *lines)

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
 from typing import TypedDict, Unpack
 
 from microkiln.boards import Board
@@ -21,6 +20,7 @@ from microkiln.compiler.program import Program, compile_graph, passes_for
 from microkiln.errors import Refusal
 from microkiln.workflows.extensions import Folders, load_extensions
 from microkiln.workflows.flash import within_flash
+from microkiln.workflows.saving import save
 
 
 class TargetChoice(TypedDict, total=False):
@@ -112,9 +112,5 @@ def _pass_context(options: CompilerOptions, known: list[str], timing: PassInstru
 def _dump(text: str, destination: str | os.PathLike[str]) -> None:
     if os.fspath(destination) == "-":
         print(f"\n{text}")
-        return
-    try:
-        Path(destination).parent.mkdir(parents=True, exist_ok=True)
-        Path(destination).write_text(text, "utf-8")
-    except OSError as error:
-        raise Refusal("unwritable-output", f"cannot write {os.fspath(destination)}: {error.strerror}") from None
+    else:
+        save(destination, text)

@@ -1,7 +1,6 @@
 """Running an image that someone else linked."""
 
 import re
-import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,6 +10,7 @@ from microkiln.compiler.backends.base import Backend
 from microkiln.errors import Refusal
 from microkiln.simulator.coherence import watch_cache
 from microkiln.simulator.ethosu import Job
+from microkiln.simulator.files import temporary_folder
 from microkiln.simulator.image import ELF_MAGIC, Image
 from microkiln.simulator.machine import Machine
 from microkiln.simulator.qemu import run_on_qemu
@@ -49,8 +49,8 @@ def run_firmware(
     devices = devices_of(backends, emulated, engine)
     if engine == "qemu":
         jobs: list[Job] = []
-        with tempfile.TemporaryDirectory(prefix="microkiln-") as folder:
-            status, console = run_on_qemu(path, board, Path(folder), timeout, jobs.append)
+        with temporary_folder() as folder:
+            status, console = run_on_qemu(path, board, folder, timeout, jobs.append)
         cycles = split_cycles(None, jobs=jobs)
         semihost.print(console.encode())
     else:

@@ -2,7 +2,6 @@
 
 import copy
 import struct
-import tempfile
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -19,6 +18,7 @@ from microkiln.compiler.project.firmware import harness
 from microkiln.compiler.project.kinds import make_project
 from microkiln.errors import CheckFailed, Refusal
 from microkiln.simulator.fences import Trespass
+from microkiln.simulator.files import temporary_folder
 from microkiln.simulator.image import Footprint
 from microkiln.simulator.profiler import Profile
 from microkiln.simulator.toolchain import Toolchain
@@ -76,8 +76,7 @@ class Harnessed:
 
     @contextmanager
     def written(self) -> Iterator[Path]:
-        # Windows cannot delete a library that is still loaded.
-        with tempfile.TemporaryDirectory(prefix="microkiln-", ignore_cleanup_errors=True) as folder:
+        with temporary_folder() as folder:
             yield self._project.write(folder)
 
     def skipping(self, samples: int) -> "Harnessed":

@@ -73,7 +73,7 @@ def naming(node: Node) -> Iterator[None]:
     try:
         yield
     except MicrokilnError as error:
-        raise type(error)(error.code, f"{describe_span(node.span)}: {error.message}") from None
+        raise error.within(describe_span(node.span)) from None
 
 
 def stream_of(node: Node) -> ethosu.Program:

@@ -27,6 +27,7 @@ from microkiln.simulator.toolchain import Toolchain
 from microkiln.workflows.compiling import CompilerOptions, compile_program, load_model
 from microkiln.workflows.engine import CompileEngine
 from microkiln.workflows.npu import NPU_MODEL, segments, with_npu
+from microkiln.workflows.saving import save
 
 # These name files of this computer, or change nothing in a project.
 _UNRECORDED = ("name", "extension", "dump_offloads", "check_passes", "print_")
@@ -122,7 +123,7 @@ def build(directory: str | os.PathLike[str], *, toolchain: str | None = None) ->
         image = builder.firmware(folder, sources, manifest.linker_script)
         if not board.is_host:
             write_images(image)
-        (folder / "build" / "compile_commands.json").write_text(_compile_commands(folder, sources, builder), "utf-8")
+        save(folder / "build" / "compile_commands.json", _compile_commands(folder, sources, builder))
     except InternalError as error:
         if missing := re.search(r"undefined .*?(microkiln_custom_\w+)", error.message):
             raise Refusal(

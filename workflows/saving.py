@@ -2,7 +2,6 @@
 
 import io
 import os
-import tempfile
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 
 from microkiln.compiler.ir.tensor import Array
 from microkiln.errors import Refusal
+from microkiln.simulator.files import write_whole
 
 
 def save(path: str | os.PathLike[str], content: str | bytes) -> None:
@@ -24,9 +24,7 @@ def save(path: str | os.PathLike[str], content: str | bytes) -> None:
             return
         target = target.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".microkiln-", dir=target.parent) as staging:
-            Path(staging, "file").write_bytes(raw)
-            Path(staging, "file").replace(target)
+        write_whole(target, raw)
     except OSError as error:
         raise Refusal("unwritable-output", f"cannot write {os.fspath(path)}: {error.strerror}") from None
 

@@ -109,7 +109,7 @@ def _load(harnessed: Harnessed) -> HostLibrary:
 def _on_host(
     harnessed: Harnessed, library: HostLibrary, inputs: Sequence[Array | Spool], progress: Progress = silent
 ) -> Simulation:
-    """A few samples at a time, which bounds the memory and lets an interrupt through."""
+    """A few samples at a time, which bounds the memory."""
     count, parts = len(inputs[0]) if inputs else 1, []
     with library.lock:
         for start in range(0, count, _HOST_BATCH):

@@ -8,13 +8,15 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from microkiln.cli.output import printable
+from microkiln.errors import printable
+
+_ENDLESS = 2**30
 
 
 def new_console(*, stderr: bool = False) -> Console:
-    # Into a file or a pipe, lines are not wrapped.
+    # Into a file or a pipe, lines are not wrapped, so not even a long name starts one.
     is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(stderr=stderr, highlight=False, width=None if is_terminal else 1000)
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if is_terminal else _ENDLESS)
 
 
 def new_table(*headers: str) -> Table:

@@ -18,7 +18,7 @@ def show_run(result: RunResult, file_name: str) -> None:
     if result.firmware_exit is not None:
         # The firmware's console has stdout to itself.
         counts = f" after {result.instructions:,} instructions" if result.instructions else ""
-        new_console(stderr=True).print(plain(f"{file_name} exited with status {result.firmware_exit}{counts}"))
+        new_console(stderr=True).print(plain(f"Firmware {file_name} exited with status {result.firmware_exit}{counts}"))
         for note in result.notes:
             new_console(stderr=True).print(plain(note))
         return
@@ -38,19 +38,19 @@ def show_run(result: RunResult, file_name: str) -> None:
     model = f"{file_name} on {result.board} ({result.engine}, built with {result.toolchain})"
     show_figures(console, [("Model", model), *_figures(result), *(("Note", note) for note in result.notes)])
     word, lines = verdict(result)
-    reasons = plain(f": {lines[0]}", *(f"{'':9}{part}" for line in lines[1:] for part in line.split("\n")))
+    reasons = plain(f": {lines[0]}", *(f"{'':9}{line}" for line in lines[1:]))
     console.print(Text.assemble("Verdict  ", (word, _STYLES.get(word, "bold yellow")), reasons), soft_wrap=True)
 
 
 def _show_classes(console: Console, predictions: Sequence[Prediction]) -> None:
-    table = new_table("Sample", "Top class", ">Score", "Then")
+    has_files = any(each["file"] for each in predictions)
+    table = new_table(">Sample", *["File"] * has_files, "Top class", ">Score", "Then")
     for each in predictions[:_SHOWN_SAMPLES]:
         others = ", ".join(
             f"{label} {score:.3g}" for label, score in zip(each["labels"][1:], each["scores"][1:], strict=True)
         )
-        table.add_row(
-            *map(plain, [each["file"] or str(each["sample"]), each["labels"][0], f"{each['scores'][0]:.3g}", others])
-        )
+        sample = [str(each["sample"]), *[each["file"] or ""] * has_files]
+        table.add_row(*map(plain, [*sample, each["labels"][0], f"{each['scores'][0]:.3g}", others]))
     console.print("", table, sep="\n")
     if len(predictions) > _SHOWN_SAMPLES:
         console.print(f"And {len(predictions) - _SHOWN_SAMPLES:,} more, which --json lists.")

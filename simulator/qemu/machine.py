@@ -137,5 +137,5 @@ class QemuMachine:
             raise failure if isinstance(failure, _Located) else self.failure(failure.code, failure.message) from None
 
     def _on_npu_problem(self, problem: MicrokilnError) -> None:
-        named = type(problem)(problem.code, f"{self.layer}: {problem.message}") if self.layer else problem
+        named = problem.within(self.layer) if self.layer else problem
         self._npu_problem = self._npu_problem or named

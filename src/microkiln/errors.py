@@ -1,5 +1,6 @@
 """The errors that users see. Each kind is one exit status of the command line."""
 
+import errno
 import re
 import sysconfig
 import traceback
@@ -8,6 +9,7 @@ from typing import ClassVar, Self
 
 # What GitHub Actions and Azure Pipelines obey in a log.
 _CI_COMMAND = re.compile(r"^ *:(?=:)|#(?=#(vso)?\[)")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class MicrokilnError(Exception):
@@ -21,7 +23,7 @@ class MicrokilnError(Exception):
     def __init__(self, code: str, message: str, *details: str) -> None:
         super().__init__(code, message, *details)
         self.code = code
-        self.message = "\n".join((message, *details))
+        self.message = "\n".join(map(printable, (message, *details)))
 
     def __str__(self) -> str:
         return self.message
@@ -45,6 +47,18 @@ class Refusal(MicrokilnError):
 
 class InternalError(MicrokilnError):
     """microkiln or its toolchain failed."""
+
+
+def as_reported(error: Exception) -> MicrokilnError:
+    """What a user is told of any exception."""
+    if isinstance(error, MicrokilnError):
+        return error
+    if isinstance(error, BrokenPipeError):
+        return Refusal("unwritable-output", f"cannot write the output: {error.strerror}")
+    if isinstance(error, OSError) and error.errno in _NO_ROOM:
+        what = error.filename or "a temporary file or the output"
+        return Refusal("unwritable-output", f"cannot write {what}: {error.strerror}")
+    return InternalError("internal", f"unexpected {error!r} in {origin(error)}")
 
 
 def printable(text: str) -> str:

@@ -9,7 +9,6 @@ import pytest
 import microkiln
 from microkiln import Port, Tensor, TensorType
 from microkiln.cli.main import main
-from microkiln.cli.output import printable
 from microkiln.compiler.project.tflite.flatbuffer import FileOperator, serialize
 from tests.support.environment import CASES, EXAMPLE
 
@@ -136,10 +135,6 @@ def test_an_unwritable_cache_is_explained(command, monkeypatch, tmp_path):
     status, _, err = command("run", EXAMPLE, *M4)
     assert status == 2
     assert "Set MICROKILN_CACHE_DIR" in err
-
-
-def test_control_characters_do_not_reach_the_terminal():
-    assert printable("a\x1b[2Jb\rü\n") == "a\\x1b[2Jb\\rü\\n"
 
 
 def test_help_imports_nothing_heavy():

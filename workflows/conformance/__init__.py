@@ -91,8 +91,8 @@ def _check(name: str, cases: Sequence[_Case], backends: tuple[Backend, ...], too
     for sample, given in enumerate(zip(*inputs, strict=True)):
         for case, found, expected in zip(owners.values(), outputs, evaluate(graph, given), strict=True):
             if wrong := np.count_nonzero(_differs(found[sample], expected)):
-                text = graph_of(case.nodes, case.outputs)
-                raise CheckFailed("mismatch", f"{name} gets {wrong} of {expected.size} values wrong in:\n{text}")
+                lines = str(graph_of(case.nodes, case.outputs)).splitlines()
+                raise CheckFailed("mismatch", f"{name} gets {wrong} of {expected.size} values wrong in:", *lines)
 
 
 def _differs(found: Array, expected: Array) -> Array:

@@ -4,10 +4,11 @@ import os
 import queue
 import re
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from microkiln.errors import Refusal
+from microkiln.simulator.processes import as_they_finish, processors
 from microkiln.workflows.progress import Progress, silent
 from microkiln.workflows.report import write_page
 from microkiln.workflows.saving import save
@@ -49,7 +50,7 @@ def run_suite(
         more = {"report": True if report else None, "reproduction": folder}
         return run_case(case, worker, lock, update=update, timeout=timeout, more=more)
 
-    results, notes = _in_parallel(cases, jobs or _processors(), run_one, progress, on_result), []
+    results, notes = _in_parallel(cases, jobs or processors(), run_one, progress, on_result), []
     if update:
         notes.append(_update(lock_path(path), lock or {}, every, results))
     elif lock is None and any(case.record not in (None, Record()) for case in results):
@@ -85,8 +86,8 @@ def _in_parallel(
     try:
         progress("Testing", 0, len(cases))
         futures = [pool.submit(on_a_worker, case) for case in cases]
-        for done, future in enumerate(as_completed(futures), 1):
-            on_result(future.result())
+        for done, result in enumerate(as_they_finish(futures), 1):
+            on_result(result)
             progress("Testing", done, len(cases))
         return [future.result() for future in futures]
     finally:
@@ -104,7 +105,3 @@ def _update(path: Path, lock: Mapping[str, Record], every: Sequence[Case], resul
     write_lock(path, {name: record for name, record in (kept | fresh).items() if record != Record()})
     failed = f" It leaves {counted(len(results) - len(fresh), 'failed case')} as before." * (len(fresh) < len(results))
     return f"Recorded {counted(len(fresh), 'case')} in {path}.{failed}"
-
-
-def _processors() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from microkiln.boards import Board, BoardSource, find_board
 from microkiln.compiler.frontends import ModelSource
 from microkiln.compiler.goal import Goal
-from microkiln.errors import Refusal
+from microkiln.errors import Refusal, printable
 from microkiln.workflows.results import RunResult
 from microkiln.workflows.run import run
 from microkiln.workflows.samples import Samples
@@ -60,7 +60,8 @@ def read_share(key: str, given: float | str) -> float:
 
 def failures_of(result: RunResult, budgets: Mapping[str, float]) -> Iterator[str]:
     if result.match is False:
-        yield "\n".join([*verdict(result)[1], *(result.notes[-1:] if not result.first_difference else ())])
+        reasons = [*verdict(result)[1], *(result.notes[-1:] if not result.first_difference else ())]
+        yield "\n".join(map(printable, reasons))
     if result.firmware_exit:
         yield f"the firmware exited with status {result.firmware_exit}"
     for key, bound in budgets.items():

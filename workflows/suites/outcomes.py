@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from microkiln.errors import printable
 from microkiln.workflows.results import SCHEMA, RunResult
 from microkiln.workflows.suites.budgets import failures_of
 from microkiln.workflows.suites.cases import Case
@@ -33,7 +34,8 @@ class CaseResult:
         width = max((len(each["layer"]) for each in self.changes), default=0)
         rows = [(c["layer"], _count(c["old"]), _count(c["new"]), change_text(c["old"], c["new"])) for c in self.changes]
         table = [("Layer", "Locked", "Now", "Change"), *rows] if rows else []
-        return "\n".join([*self.failures, *(f"  {a:{width}} {b:>12} {c:>12} {d:>9}" for a, b, c, d in table)])
+        lines = (f"  {layer:{width}} {old:>12} {new:>12} {change:>9}" for layer, old, new, change in table)
+        return "\n".join([*self.failures, *map(printable, lines)])
 
     def to_json(self) -> dict[str, Any]:
         keys = ("id", "name", "board", "seconds", "failures", "changes")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from xml.etree import ElementTree
 
+from microkiln.errors import printable
 from microkiln.templates import Template
 from microkiln.workflows.suites.lock import change_text
 from microkiln.workflows.suites.outcomes import CaseResult, SuiteResult
@@ -74,7 +75,7 @@ def as_markdown(suite: SuiteResult) -> str:
     for case in cases[: suite.failed]:
         fence = _ticks(case.explanation, 3)
         lines += ["", f"#### {_code(case.id)}", "", f"{fence}text", case.explanation, fence]
-    return _xml("\n".join(lines)) + "\n"  # CI logs and terminals show it too
+    return "\n".join(lines) + "\n"
 
 
 def as_html(suite: SuiteResult) -> str:
@@ -91,4 +92,4 @@ def _ticks(text: str, fewest: int) -> str:
 
 def _code(text: str) -> str:
     ticks, space = _ticks(text, 1), " " * ("`" in text)
-    return f"{ticks}{space}{' '.join(text.split())}{space}{ticks}"
+    return f"{ticks}{space}{printable(text)}{space}{ticks}"

@@ -12,7 +12,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from microkiln.errors import MicrokilnError, origin
+from microkiln.errors import as_reported
+from microkiln.simulator.processes import kill_tree
 from microkiln.workflows.results import RunResult
 from microkiln.workflows.run import run
 
@@ -97,7 +98,9 @@ def _start(scratch: str) -> subprocess.Popen[bytes]:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=environment,
+        # Ctrl-C is for the suite alone to hear.
         start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     )
 
 
@@ -105,7 +108,7 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
     """With the compilers and emulators that it started."""
     with suppress(OSError):
         if process.returncode is None:
-            os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
+            os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else kill_tree(process)
 
 
 def serve() -> None:
@@ -130,7 +133,5 @@ def serve() -> None:
         replies.flush()
         try:
             outcome = run(**pending.get())
-        except MicrokilnError as error:
-            outcome = error.message
         except Exception as error:
-            outcome = f"unexpected {error!r} in {origin(error)}"
+            outcome = as_reported(error).message
