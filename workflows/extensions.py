@@ -22,7 +22,7 @@ from typing import Any
 from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.backends.registry import all_backends, register_backend
 from microkiln.compiler.options import Option
-from microkiln.errors import Refusal, printable
+from microkiln.errors import Refusal
 
 PACKAGE = "microkiln_extension"
 Folders = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -106,7 +106,7 @@ def _blamed(extension: str, folder: Path | None = None) -> Iterator[None]:
         places += [(error.filename or "", error.lineno)] if isinstance(error, SyntaxError) else []
         own = [place for place in places if (Path(place[0]).is_relative_to(folder) if folder else place[0][:1] != "<")]
         if isinstance(error, Refusal) and not (folder and own):
-            raise Refusal(error.code, *f"cannot load {printable(extension)}: {error}".split("\n")) from error
+            raise error.within(f"cannot load {extension}") from error
         where = "".join(f"{file}, line {line}: " for file, line in own[-1:])
         raise Refusal("bad-extension", f"cannot load {extension}: {where}{type(error).__name__}: {error}") from error
 

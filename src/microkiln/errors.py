@@ -30,7 +30,9 @@ class MicrokilnError(Exception):
 
     def within(self, place: str) -> Self:
         """The same error, with where it happened in front."""
-        return type(self)(self.code, *f"{printable(place)}: {self.message}".split("\n"))
+        placed = type(self).__new__(type(self))  # a subclass may take other arguments
+        MicrokilnError.__init__(placed, self.code, *f"{printable(place)}: {self.message}".split("\n"))
+        return placed
 
 
 class CheckFailed(MicrokilnError):
