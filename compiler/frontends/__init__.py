@@ -4,18 +4,17 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from microkiln.compiler.frontends import c_array
+from microkiln.compiler.frontends import c_array, limits
 from microkiln.compiler.frontends.ports import InputShapes, parse_shapes, with_io_type
 from microkiln.compiler.frontends.tflite import read_tflite
 from microkiln.compiler.ir.graph import Graph, Node, describe_span
-from microkiln.compiler.ir.tensor import MAX_TENSOR_BYTES, Shape, Tensor
+from microkiln.compiler.ir.tensor import Shape, Tensor
 from microkiln.compiler.ir.verifier import InvalidGraph, verify
 from microkiln.compiler.ops import Opaque
 from microkiln.errors import Refusal
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | Graph
 
-_MAX_FILE_BYTES = 2**28
 _PORT_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "bool")
 _ADVICE = (
     "Convert the model again without these, or cut it before them and do the rest in your own code. "
@@ -55,7 +54,7 @@ def read(model: ModelSource, *, input_shapes: InputShapes | None = None, custom_
         if isinstance(model, bytes | bytearray):
             return _read(bytes(model), None, shapes, custom_operators)
         with Path(model).open("rb") as file:
-            return _read(file.read(_MAX_FILE_BYTES + 1), Path(model), shapes, custom_operators)
+            return _read(file.read(limits.FILE_BYTES.most + 1), Path(model), shapes, custom_operators)
     except OSError as error:
         raise Refusal("unreadable-model", f"{_label(model)}: {error.strerror}") from None
     except InvalidGraph as error:
@@ -63,8 +62,7 @@ def read(model: ModelSource, *, input_shapes: InputShapes | None = None, custom_
 
 
 def _read(content: bytes, path: Path | None, shapes: Mapping[str, Shape], custom_operators: bool) -> Graph:
-    if len(content) > _MAX_FILE_BYTES:
-        raise InvalidGraph("the file is larger than the limit of 256 MiB")
+    limits.FILE_BYTES.require(len(content))
     name, suffix = (path.stem, path.suffix.lower()) if path else ("model", "")
     if content[4:8] != b"TFL3":
         if suffix in c_array.SUFFIXES:
@@ -91,8 +89,7 @@ def _check_interface(graph: Graph) -> None:
         if tensor.type.dtype not in _PORT_TYPES or tensor.type.size == 0:
             raise InvalidGraph(f"its input or output {tensor.name!r} is {tensor.type}, which is not supported")
     for tensor in (*ports, *graph.producers):
-        if tensor.type.nbytes > MAX_TENSOR_BYTES:
-            raise InvalidGraph(f"tensor {tensor.name!r} is {tensor.type}, above the limit of 1 GiB")
+        limits.require_bounded(tensor)
 
 
 def _label(model: ModelSource) -> str:

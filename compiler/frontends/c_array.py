@@ -26,7 +26,7 @@ def array_in(source: bytes) -> bytes:
     texts = [text for each in _STRINGS.findall(code) if (text := _text(each))[4:8] == "TFL3"]
     code = _STRINGS.sub(" ", code)
     # The bare list is what `xxd -i` makes of its standard input.
-    lists = re.findall(r"\{([^{}]*)(\}|\Z)", code) if "{" in code else [(code, "}")]
+    lists = (each.groups() for each in re.finditer(r"\{([^{}]{16,}+)(\}|\Z)", code)) if "{" in code else [(code, "}")]
     arrays = [(body, end) for body, end in lists if [*map(_byte, body.split(",", 8)[4:8])] == list(b"TFL3")]
     if not (count := len(texts) + len(arrays)):
         raise InvalidGraph("it has no array of bytes that is a TensorFlow Lite model")

@@ -7,13 +7,17 @@ import numpy as np
 import microkiln
 from microkiln.boards import find_board
 from microkiln.compiler.program import compile_graph
-from microkiln.compiler.project.model import model_files
-from microkiln.compiler.reference import seeded_inputs
+from microkiln.compiler.reference import seeded_inputs, trace
+from microkiln.compiler.tolerance import default_tolerance
 from microkiln.errors import CheckFailed, Refusal
 from tests.support.soak import under_sanitizers
 
 WORDS = np.array([0, 1, 2, 3, 5, 8, 255, 2**15, 2**31 - 1, 2**31, 2**32 - 1, 2**32 - 2, 0x7F800000, 0x7FC00000], "<u4")
 SMALL = 10**6  # steps of work, up to which a model is also run
+RUNS = []  # the models that have passed the sanitizers
+INTEGERS = [0, 0, 1, 1, 2, 3, 4, 7, 16, 33, 127, 255, 256, 1000, 2**15, 2**16, 2**24, 2**30, 2**31 - 1]
+INTEGERS += [-1, -1, -2, -5, -128, -129, -(2**15), -(2**31), 2**32, 2**63 - 1, -(2**63)]
+FLOATS = [0.0, -0.0, 1.0, -1.0, 0.5, 2.0**-8, 1e-45, 1e-30, 1e-10, 1e-5, 300.0, 1e5, 1e10, 1e30, 3e38, np.inf, np.nan]
 VALUES = [
     *("0", "1", "-1", "3", "4096", "4294967296", "9" * 30, "9" * 5000, "0x" + "f" * 5000, "0.5", "1e-320", "1e308"),
     *("nan", "inf", "true", "false", "null", "[]", "{}", "[[]]", "[{}]", '[""]', "[1, 1]", "[" * 3000, "2020-01-01"),
@@ -32,6 +36,26 @@ VALUES = [
     *(f'"{"x" * 5000}.toml"', '"\u00b2K"', '"[*"', '"dedicated-sram"', "(-1,)", "()", "'<U999999999'", "'O'", "True"),
 ]
 _VALUE = re.compile(rb"""\[[^][{}\n]*]|\{[^{}\n]*}|\([^()]*\)|"[^"\n]*"|'[^'\n]*'|\b\d[\w.]*|False""")
+
+
+def awkward(random, number):
+    """Another of its type: one near it, or one at some edge."""
+    if isinstance(number, bool):
+        return not number
+    if isinstance(number, float):
+        return random.choice([random.choice(FLOATS), number * 2.0 ** random.randint(-24, 24), -number])
+    return random.choice([random.choice(INTEGERS), random.choice(INTEGERS), number + 1, number - 1, 2 * number])
+
+
+def rearrange(random, items):
+    """One is lost, comes twice, or changes places with another."""
+    at, other = random.randrange(len(items)), random.randrange(len(items))
+    if (way := random.randrange(3)) == 0:
+        del items[at]
+    elif way == 1:
+        items.insert(other, items[at])
+    else:
+        items[at], items[other] = items[other], items[at]
 
 
 def mutated(content, seed):
@@ -61,17 +85,33 @@ def reworded(content, seed):
 
 
 def survives(content, board="host", run=False):
-    """Whether it compiled."""
+    """Whether it compiled. With `run`, its C must pass the sanitizers and agree with the reference."""
     try:
         graph = microkiln.load(content)
-        program = compile_graph(graph, find_board(board))
-        model_files(program)
+        work = sum(node.op.work(node) for node in graph.nodes)
+        is_small = work + sum(port.tensor.type.size for port in (*graph.inputs, *graph.outputs)) < SMALL
+        # The self-test of a whole project needs the reference to run.
+        microkiln.compile(graph, board, project="make" if is_small else "sources")
     except Refusal:
         return False
-    if run and graph.inputs and sum(node.op.work(node) for node in graph.nodes) < SMALL:
-        try:
-            under_sanitizers(program, seeded_inputs(graph, 1, 0))
-        except CheckFailed as error:
-            if "MICROKILN_E_DATA" not in str(error):
-                raise
+    if run and is_small and graph.inputs and graph.has_reference:
+        _assert_right(graph)
     return True
+
+
+def _assert_right(graph):
+    inputs = seeded_inputs(graph, 1, 0)
+    try:
+        outputs = under_sanitizers(compile_graph(graph, find_board("host")), inputs)
+    except CheckFailed as error:
+        if "MICROKILN_E_DATA" in str(error):
+            return
+        raise
+    RUNS.append(graph.file_hash)
+    values = trace(graph, [each[0] for each in inputs])
+    if not all(np.isfinite(each).all() for each in values.values()):  # then the order of a sum decides
+        return
+    tolerance = max(default_tolerance(graph, each) for each in values.values())
+    for port, found in zip(graph.outputs, outputs, strict=True):
+        wanted = values.get(port.tensor, port.tensor.data)
+        np.testing.assert_allclose(found[0], wanted, rtol=0, atol=tolerance, err_msg=port.name)

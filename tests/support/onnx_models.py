@@ -65,3 +65,18 @@ def quantized(model, samples, folder, form="QDQ", activations="QInt8", weights="
         folder / "float.onnx", folder / "int.onnx", Samples(), quantization.QuantFormat[form], **kinds, **options
     )
     return onnx.load(folder / "int.onnx")
+
+
+def dynamic(text, folder, weights="QInt8", **options):
+    from onnxruntime import quantization
+
+    onnx.save(model_of(text), folder / "float.onnx")
+    kind = quantization.QuantType[weights]
+    # With 8 bits of signed weights, which an LSTM always gets, onnxruntime's sums saturate on an x86 without VNNI.
+    options["reduce_range"] = weights == "QInt8" or "LSTM" in text
+    quantization.quantize_dynamic(folder / "float.onnx", folder / "int.onnx", weight_type=kind, **options)
+    return onnx.load(folder / "int.onnx")
+
+
+def parsed(text):
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 18, "mine" : 1]> model {text}')

@@ -1,56 +1,56 @@
-"""Each kind of file that users give us: good examples, and a call that takes one as far as it can go cheaply."""
+"""Each kind of file that users give us: good examples, damage, and a call that takes it as far as is cheap."""
 
 import io
 import shutil
 import zipfile
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from importlib import import_module
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
+import PIL.Image
 
 import microkiln
-from microkiln.boards.ethosu.commands import encode_payload, encode_stream
-from microkiln.boards.ethosu.operations import ARENA, Kind
 from microkiln.compiler.frontends import c_array
-from microkiln.compiler.ir.verifier import InvalidGraph
-from microkiln.errors import MicrokilnError, Refusal
-from microkiln.simulator import ethosu
-from microkiln.simulator.image import Image
+from microkiln.compiler.ir.tensor import Quantization
+from microkiln.errors import CheckFailed, Refusal
 from microkiln.workflows.samples import SampleSet
+from microkiln.workflows.samples.classes import Classifier
 from microkiln.workflows.suites.cases import read_suite
 from microkiln.workflows.suites.lock import drifts, layer_changes, read_lock
+from tests.support import stream_damage, tflite_damage
 from tests.support.environment import CASES, ROOT
 from tests.support.mutation import mutated, reworded, survives
-from tests.support.npu_streams import ARENA_BYTES, STOP, U55, elementwise, transfer
 
 FIXTURES = ROOT / "tests" / "fixtures"
 MODEL = CASES / "dense_no_bias.tflite"
-PORT = microkiln.Port("x", microkiln.Tensor("x", microkiln.TensorType("int8", (1, 2, 3))))
-_ONNX = [
-    "x[1,2,4,4] W[2,2,1,1] F[8,2]: a = Conv(x, W); p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(a);"
-    "f = Reshape(p, <1,-1>); g = Gemm(f, F); y = Softmax(g)",
-    "x[1,4,3]: t = Transpose<perm=[0,2,1]>(x); s = Slice(t, <0,>, <2,>, <1,>); p = Pad(s, <0,0,0,0,0,1>);"
-    "c = Concat<axis=2>(p, s); y = ReduceMean(c, <1,>)",
-    "x[1,4] W[4,2]: q = QuantizeLinear(x, <0.1>); d = DequantizeLinear(q, <0.1>); m = MatMul(d, W); y = Tanh(m)",
-    "x[2,1,2] W[1,8,2] R[1,8,2]: y = LSTM<hidden_size=2>(x, W, R)",
-]
+BOARDS = ("host", "mps2-an386", "mps3-an547", "generic-m0plus", "corstone-300", "riscv32-virt", "corstone-300")
+ONE_RUN_IN = 10  # of the models that compile
+PORT = microkiln.Port("x", microkiln.Tensor("x", microkiln.TensorType("int8", (1, 2, 3), Quantization((0.5,), (0,)))))
+_TABLES = [b'a;b;c\n1,0;2;3\n"4";5;6\n', b"1,2,3,4,5,6\n", b"sep=|\n# note\n|0|1|2|label\n0|1.5|2|3|a\n1|4|5e-1|6|b\n"]
+_LABELS = [b"0 a\n1 b\n2 c\n3 d\n4 e\n5 f\n", b"0\n5\n2.0\n", b'file,label\n"x.png",a\ny.png,B\nz.png,3\n']
+_ORIENTATION = 0x0112  # an EXIF tag
 
 
 class Reader(NamedTuple):
     name: str  # of its file
-    examples: Callable[[Path], list[bytes]]
+    examples: Callable[[Path], Iterable[bytes]]
     use: Callable[[Path], object]
     mutate: Callable[[bytes, int], bytes]
-    refusals: tuple[type[Exception], ...] = (Refusal,)
+    blind: int = 10  # of 32 changes, those that the fuzzer makes by itself
+    is_run: bool = False  # then a failed check is as good as a refusal
 
     def accepts(self, content, folder):
         """Anything but a refusal is raised."""
         (path := folder / self.name).write_bytes(content)
         try:
             return self.use(path) is not False
-        except self.refusals:
+        except (Refusal, CheckFailed) if self.is_run else Refusal:  # noqa: B030
             return False
 
 
@@ -73,6 +73,9 @@ def as_npz(member, compression=zipfile.ZIP_DEFLATED):
     return content.getvalue()
 
 
+# Examples
+
+
 def _arrays(_folder):
     values = np.arange(24).reshape(4, 2, 3)
     return [as_npy(each) for each in (values.astype("i1"), np.asfortranarray(values, ">f4"), values[0] > 2)]
@@ -82,26 +85,59 @@ def _archives(folder):
     return [as_npz(each, way) for each in _arrays(folder) for way in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)]
 
 
-def _samples(path):
-    return SampleSet([PORT], "input").add(path).arrays()
-
-
-def _either(content, seed):
-    return (mutated if seed % 2 else reworded)(content, seed)
+def _pictures(_folder):
+    picture = PIL.Image.fromarray(np.random.default_rng(0).integers(0, 256, (5, 7), np.uint8))
+    (exif := PIL.Image.Exif())[_ORIENTATION] = 6
+    forms = product(("RGB", "L"), ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM"))
+    for mode, form in (*forms, *product(("I;16", "P"), ("PNG", "TIFF"))):
+        picture.convert(mode).save(content := io.BytesIO(), form, exif=exif)
+        yield content.getvalue()
 
 
 def _fixture(name):
     return lambda _folder: [(FIXTURES / name).read_bytes()]
 
 
+def _boards(_folder):
+    return [path.read_bytes() for path in (FIXTURES / "board.toml", *sorted(ROOT.glob("boards/catalog/*.toml")))]
+
+
 def _images(folder):
     return [microkiln.build(folder / "project").read_bytes()]
 
 
-def _at_the_ends(content, seed):
-    """An image's headers and symbols. Most of what lies between is debugging information, which nothing reads."""
-    changed = mutated(content[:200] + content[200:][-4000:], seed)
-    return changed[:200] + content[200:-4000] + changed[200:]
+def _c_arrays(_folder):
+    numbers = ", ".join(map(hex, MODEL.read_bytes()[:40]))
+    yield numbers.encode()
+    yield f'#include "a.h"\n/* {{ */ const char m[] = {{{numbers}, // }}\n}};\n'.encode()
+    yield rb'const char m[] = "\x1c\0\0\0" "TFL3\n\\\"\177";'
+
+
+def _graphs(folder):
+    for content in tflite_damage.examples(folder):
+        with suppress(Refusal):
+            if len(text := str(microkiln.load(content))) < 4000:
+                yield text.encode()
+
+
+# Uses
+
+
+def _samples(path):
+    return SampleSet([PORT], "input").add(path).arrays()
+
+
+def _classes(path):
+    """As the names of classes, or else as the true class of each sample."""
+    samples = SampleSet([PORT], "input").add(np.zeros((3, 2, 3), "i1"))
+    try:
+        return Classifier(PORT.tensor, path).top_classes(*samples.arrays(), samples)
+    except Refusal:
+        return Classifier(PORT.tensor, [*"abcdef"]).read_truth(path, samples, is_cut=False)
+
+
+def _firmware(path):
+    return microkiln.run(path, "generic-m0plus", timeout=0.2)
 
 
 def _board(path):
@@ -121,33 +157,29 @@ def _manifest(path):
             return
 
 
-def _streams(_folder):
-    kinds = [elementwise(kind, (1, 2, 8)) for kind in (Kind.ADD, Kind.MUL, Kind.ABS)]
-    copying = transfer((ARENA, 0xC00), (ARENA, 0xD00), 64)
-    return [encode_payload(U55, encode_stream([*copying, *commands, STOP])) for commands in kinds]
+def _model(path, read=Path):
+    """Its bytes choose the board, and whether it is run, so that a fault shows again."""
+    number = zlib.crc32(path.read_bytes())
+    return survives(read(path), BOARDS[number % len(BOARDS)], run=number % ONE_RUN_IN == 0)
 
 
-def _stream(path):
-    program, regions = ethosu.load_payload(content := path.read_bytes()), {ARENA: ethosu.Region(0x1000, ARENA_BYTES)}
-    list(ethosu.disassemble(program.config, content[32:]))
-    ethosu.check(program, regions)
-    ethosu.estimate(program)
-    ethosu.execute(program, regions, ethosu.BufferBus({0x1000: bytearray(ARENA_BYTES)}))
+def _graph(path):
+    return _model(path, lambda path: microkiln.parse_graph(path.read_bytes().decode(errors="replace")))
 
 
-def _c_arrays(_folder):
-    numbers = ", ".join(map(hex, MODEL.read_bytes()[:40]))
-    return [numbers.encode(), f'#include "a.h"\n/* {{ */ const char m[] = {{{numbers}, // }}\n}};\n'.encode()]
+def _vela_file(path):
+    return microkiln.compile(path, "corstone-300"), microkiln.estimate(path)
 
 
-def _onnx_files(_folder):
-    from tests.support.onnx_models import model_of
-
-    return [model_of(text).SerializeToString() for text in _ONNX]
+# Damage
 
 
-def _tflite_files(_folder):
-    return [path.read_bytes() for path in sorted(CASES.glob("*.tflite")) if path.stat().st_size < 6000]
+def _either(content, seed):
+    return (mutated if seed % 2 else reworded)(content, seed)
+
+
+def _mostly(by_structure, by_bytes):
+    return lambda content, seed: (by_structure if seed % 8 else by_bytes)(content, seed)
 
 
 def _bytewise(content, seed):
@@ -157,17 +189,41 @@ def _bytewise(content, seed):
     return bytes(data)
 
 
+def _with_checksums(content, seed):
+    """A PNG's reader would refuse any change without them."""
+    data, at = bytearray(_bytewise(content, seed)), 8
+    while data.startswith(b"\x89PNG") and (end := at + 8 + int.from_bytes(data[at : at + 4])) + 4 <= len(data):
+        data[end : end + 4], at = zlib.crc32(data[at + 4 : end]).to_bytes(4), end + 4
+    return bytes(data)
+
+
+def _at_the_ends(content, seed):
+    """An image's headers and symbols. Most of what lies between is debugging information, which nothing reads."""
+    changed = mutated(content[:200] + content[200:][-4000:], seed)
+    return changed[:200] + content[200:-4000] + changed[200:]
+
+
+def _onnx(function):
+    """Without the package, a test is skipped only when it gets here."""
+    return lambda *arguments: getattr(import_module("tests.support.onnx_damage"), function)(*arguments)
+
+
 READERS = {
     "npy": Reader("samples.npy", _arrays, _samples, _either),
     "npz": Reader("samples.npz", _archives, _samples, _bytewise),
-    "csv": Reader("samples.csv", lambda _: [b'a;b;c\n1,0;2;3\n"4";5;6\n', b"1,2,3,4,5,6\n"], _samples, _either),
-    "elf": Reader("firmware.elf", _images, Image.read, _at_the_ends),
-    "board": Reader("other.toml", _fixture("board.toml"), _board, reworded),
+    "csv": Reader("samples.csv", lambda _: _TABLES, _samples, _either),
+    "bin": Reader("samples.bin", lambda _: [bytes(12)], _samples, lambda content, seed: content[: seed % 13]),
+    "image": Reader("sample.png", _pictures, _samples, _with_checksums),
+    "labels": Reader("labels.csv", lambda _: _LABELS, _classes, _either),
+    "elf": Reader("firmware.elf", _images, _firmware, _at_the_ends, blind=1, is_run=True),
+    "board": Reader("other.toml", _boards, _board, reworded),
     "suite": Reader("suite.toml", _fixture("suite.toml"), read_suite, reworded),
     "lock": Reader("suite.lock", _fixture("suite.lock"), _lock, reworded),
     "manifest": Reader("project/microkiln.json", _fixture("project/microkiln.json"), _manifest, reworded),
-    "stream": Reader("stream.bin", _streams, _stream, mutated, (MicrokilnError,)),
-    "c-array": Reader("model.h", _c_arrays, lambda path: c_array.array_in(path.read_bytes()), _either, (InvalidGraph,)),
-    "onnx": Reader("model.onnx", _onnx_files, survives, _bytewise),
-    "tflite": Reader("model.tflite", _tflite_files, survives, mutated),
+    "c-array": Reader("model.h", _c_arrays, lambda path: c_array.array_in(path.read_bytes()), _either),
+    "graph": Reader("graph.txt", _graphs, _graph, reworded, blind=4),
+    "onnx": Reader("model.onnx", _onnx("examples"), _model, _mostly(_onnx("damaged"), _bytewise), blind=2),
+    "tflite": Reader("model.tflite", tflite_damage.examples, _model, _mostly(tflite_damage.damaged, mutated), blind=2),
+    "vela": Reader("model.tflite", stream_damage.files, _vela_file, stream_damage.damaged_file, blind=2, is_run=True),
+    "stream": Reader("stream.bin", stream_damage.streams, stream_damage.run, stream_damage.damaged, 2, is_run=True),
 }

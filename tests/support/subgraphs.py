@@ -16,6 +16,12 @@ def unsupported_file():
     return serialize([Port("x", x)], [Port("y", found)], [FileOperator(*each) for each in operators])
 
 
+def packed(model):
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
 class Model:
     """Built with LiteRT's classes for the schema, and not with our own writer."""
 
@@ -30,9 +36,7 @@ class Model:
         return Subgraph(self)
 
     def content(self):
-        builder = flatbuffers.Builder()
-        builder.Finish(self.model.Pack(builder), b"TFL3")
-        return bytes(builder.Output())
+        return packed(self.model)
 
 
 class Subgraph:

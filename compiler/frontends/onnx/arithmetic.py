@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from microkiln.compiler import ops
 from microkiln.compiler.frontends.onnx.builder import Builder, Call, Converter
 from microkiln.compiler.frontends.onnx.stored import computed_type, type_name
-from microkiln.compiler.frontends.tflite.entry import axis_of
+from microkiln.compiler.frontends.operands import axis_of
 from microkiln.compiler.ir.graph import Operator
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops import functions, logic, reductions
@@ -142,7 +142,7 @@ def _reduced(
 ) -> Tensor:
     data = _wide(call, call.input(0))
     data = call.apply(before, data) if before else data
-    axes = {axis_of(axis, len(data.shape)) for axis in call.numbers("axes", 1)}
+    axes = {axis_of(axis, len(data.shape)) for axis in call.integers("axes", 1)}
     if axes or not call.get("noop_with_empty_axes"):
         data = call.apply(kind(tuple(sorted(axes or range(len(data.shape)))), bool(call.get("keepdims", 1))), data)
     return cast(call, call.apply(after, data) if after else data, call.input(0).type.dtype)
@@ -150,7 +150,7 @@ def _reduced(
 
 def _log_sum_exp(call: Call) -> Tensor:
     data, rest = call.input(0), call.inputs[1:]
-    kept = Call(call.name, call.span, call.nodes, call.inputs, {**call.attributes, "keepdims": 1})
+    kept = replace(call, attributes={**call.attributes, "keepdims": 1})
     largest = _reduced(reductions.ReduceMax, kept)
     total = _reduced(
         reductions.Sum, call.on(call.apply(ops.Sub(), data, largest), *rest), functions.Exp(), functions.Log()
@@ -170,18 +170,18 @@ def _position(kind: type[reductions.Position], call: Call) -> Tensor:
 def _top_k(call: Call) -> list[Tensor]:
     require(call.get("largest", 1), "it takes the smallest values")
     axis = axis_of(call.get("axis", -1), len(call.input(0).shape))
-    data, op = call.move_axis(_wide(call, call.input(0)), axis, -1), TopkV2(*call.numbers("k", 1))
+    data, op = call.move_axis(_wide(call, call.input(0)), axis, -1), TopkV2(*call.integers("k", 1))
     values, indices = call.apply_several(op, [data], [data.type.dtype, "int64"])
     return [call.move_axis(each, -1, axis) for each in (cast(call, values, call.input(0).type.dtype), indices)]
 
 
 def _cumsum(call: Call) -> Tensor:
-    axis = axis_of(call.numbers("axis", 1)[0], len(call.input(0).shape))
+    axis = axis_of(call.integers("axis", 1)[0], len(call.input(0).shape))
     return _unary(Cumsum(axis, bool(call.get("exclusive")), bool(call.get("reverse"))), call)
 
 
 def _gelu(call: Call) -> Tensor:
-    return _unary(functions.Gelu(call.get("approximate") == "tanh"), call)
+    return _unary(functions.Gelu(call.get("approximate", "none") == "tanh"), call)
 
 
 def leaky_relu(call: Call) -> Tensor:

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from microkiln.compiler.ir.graph import InvalidNode, Node, Operator, Span
+from microkiln.compiler.frontends import limits
+from microkiln.compiler.frontends.operands import Operands
+from microkiln.compiler.ir.graph import Node, Operator, Span
 from microkiln.compiler.ir.tensor import Array, Quantization, Tensor, TensorType
 from microkiln.compiler.ir.verifier import verify_node
 from microkiln.compiler.ops import Concatenation, Reshape, Slice
@@ -16,9 +18,13 @@ from microkiln.compiler.ops.movement import Movement
 from microkiln.compiler.ops.quantized import is_quantized, require
 from microkiln.compiler.ops.rearrange import Rearrangement, Transpose
 from microkiln.compiler.ops.resize import Sampling
+from microkiln.errors import CheckFailed
 
 MOVES = Reshape, Movement, Rearrangement, Sampling, Indexed
 MAX_VALUES = 2**26
+MAX_CONSTANT_VALUES = 2**24  # of a computed one, which passes through several copies of 64 bits
+# What converters raise for attributes of the wrong type, length or range, and for a constant division by zero.
+MALFORMED = TypeError, ValueError, IndexError, KeyError, AttributeError, ArithmeticError, CheckFailed
 
 
 @dataclass
@@ -28,6 +34,7 @@ class Builder:
     name: str = ""
     span: Span = frozenset()
     nodes: list[Node] = field(default_factory=list)
+    allowance: limits.Allowance = field(default_factory=limits.Allowance)
 
     def apply(
         self, op: Operator, *operands: Tensor | float, dtype: str = "", quantization: Quantization | None = None
@@ -40,12 +47,15 @@ class Builder:
         if not (dtype or quantization) and is_quantized(tensors[0]):
             quantization = tensors[0].type.quantization
         (shape,) = op.output_shapes(inputs)
-        require_size(shape)
+        is_known = all(tensor.is_constant for tensor in inputs)
+        require_size(shape, MAX_CONSTANT_VALUES if is_known else MAX_VALUES)
         output = Tensor(self.name, TensorType(dtype or tensors[0].type.dtype, shape, quantization))
         node = Node(op, inputs, (output,), self.span)
         verify_node(node)
-        if all(tensor.is_constant for tensor in inputs):
+        if is_known:
+            self.allowance.fold(node)
             return _folded(node)
+        self.allowance.keep(node)
         self.nodes.append(node)
         return output
 
@@ -53,11 +63,19 @@ class Builder:
         """For an operator with several results."""
         types = map(TensorType, dtypes, op.output_shapes(inputs))
         self.nodes.append(Node(op, tuple(inputs), tuple(Tensor(self.name, each) for each in types), self.span))
+        for tensor in self.nodes[-1].outputs:
+            require_size(tensor.shape)
+        self.allowance.keep(self.nodes[-1])
         verify_node(self.nodes[-1])
         return self.nodes[-1].outputs
 
     def constant(self, values: Any, dtype: str = "float32", quantization: Quantization | None = None) -> Tensor:
-        return Tensor.constant(self.name, np.array(values, dtype), quantization)
+        self.allowance.spend(limits.CONSTANT_BYTES, (array := np.asarray(values, dtype)).nbytes)
+        return Tensor.constant(self.name, array, quantization)
+
+    def filled(self, shape: Sequence[int], value: float = 0, dtype: str = "float32") -> Tensor:
+        require_size(shape, MAX_CONSTANT_VALUES)
+        return self.constant(np.full(shape, value, dtype), dtype)
 
     def reshape(self, data: Tensor, shape: Sequence[int]) -> Tensor:
         return data if data.shape == tuple(shape) else self.apply(Reshape(tuple(shape)), data)
@@ -79,7 +97,7 @@ class Builder:
 
     def slice(self, data: Tensor, taken: Sequence[range]) -> Tensor:
         if not all(taken):
-            return self.constant(np.zeros(list(map(len, taken))), data.type.dtype)
+            return self.filled(list(map(len, taken)), 0, data.type.dtype)
         return data if list(taken) == list(map(range, data.shape)) else self.apply(Slice.of(taken), data)
 
     def join(self, parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -88,8 +106,8 @@ class Builder:
 
 
 @dataclass
-class Call(Builder):
-    """A node as the file has it. An absent input is None."""
+class Call(Builder, Operands):
+    """A node as the file has it."""
 
     inputs: Sequence[Tensor | None] = ()
     attributes: Mapping[str, Any] = field(default_factory=dict)
@@ -97,28 +115,38 @@ class Call(Builder):
     output_count: int = 1
     dequantized: Container[Tensor] = ()
 
-    def optional(self, index: int) -> Tensor | None:
-        return self.inputs[index] if index < len(self.inputs) else None
-
-    def input(self, index: int) -> Tensor:
-        if (tensor := self.optional(index)) is None:
-            raise InvalidNode(f"its input {index} is missing")
-        return tensor
-
-    def all_inputs(self) -> list[Tensor]:
-        return list(map(self.input, range(len(self.inputs) or 1)))
-
     def get(self, attribute: str, default: Any = None) -> Any:
-        return self.attributes.get(attribute, default)
+        """It must have the type of the default, or else be an integer. So must the items of a list."""
+        if (value := self.attributes.get(attribute)) is None:
+            return default
+        is_alike = type(value) is (int if default is None else type(default))
+        if is_alike and isinstance(value, list):
+            is_alike = all(type(item) is type((default or [0])[0]) for item in value)
+        require(is_alike, f"its attribute {attribute} has the wrong type")
+        return value
 
     def numbers(self, attribute: str, index: int) -> list[Any]:
         """What older opsets give as an attribute, and newer ones as an input. Without either there are none."""
+        values = self.array(attribute, index)
+        self.allowance.spend(limits.FIELDS, len(values))
+        return list(values.tolist())
+
+    def integers(self, attribute: str, index: int) -> list[int]:
+        numbers = self.numbers(attribute, index)
+        require(all(type(each) is int for each in numbers), f"its {attribute} must be of integers")
+        return numbers
+
+    def array(self, attribute: str, index: int) -> Array:
+        """The same numbers, where there may be as many as a layer has weights."""
         if attribute in self.attributes:
-            return list(np.ravel(self.attributes[attribute]).tolist())
-        if (tensor := self.optional(index)) is None:
-            return []
-        require(tensor.is_constant, f"its {attribute} input is not constant")
-        return list(tensor.values.ravel().tolist())
+            values = np.ravel(self.attributes[attribute])
+        elif tensor := self.optional(index):
+            require(tensor.is_constant, f"its {attribute} input is not constant")
+            values = tensor.values.ravel()
+        else:
+            return np.zeros(0)
+        self.allowance.spend(limits.WORK, values.size)
+        return values
 
     def on(self, *inputs: Tensor | None) -> "Call":
         """The same node with other inputs."""
@@ -128,10 +156,12 @@ class Call(Builder):
 Converter = Callable[[Call], Tensor | Sequence[Tensor]]
 
 
-def require_size(shape: Sequence[int]) -> None:
+def require_size(shape: Sequence[int], most: int = MAX_VALUES) -> None:
+    """An empty tensor is measured by its other axes."""
+    limits.RANK.require(len(shape))
     what = f"it makes a tensor of the shape {list(shape)}"
     require(min(shape, default=0) >= 0, what)
-    require(math.prod(shape) <= MAX_VALUES, f"{what}, above the limit of {MAX_VALUES:,} values")
+    require(math.prod(filter(None, shape)) <= most, f"{what}, above the limit of {most:,} values")
 
 
 def scales_of(constant: Tensor) -> Array:

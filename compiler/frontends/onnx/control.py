@@ -19,7 +19,7 @@ def _if(call: Call, bodies: Bodies) -> list[Tensor]:
 
 
 def _loop(call: Call, bodies: Bodies) -> list[Tensor]:
-    (most,), always = call.numbers("trip count", 0) or [2**63], call.constant(True, "bool")
+    (most,), always = call.integers("trip count", 0) or [2**63], call.constant(True, "bool")
     condition, carried = call.optional(1) or always, list(map(call.input, range(2, len(call.inputs))))
     steps: list[list[Tensor]] = []
     while len(steps) < most and _holds(condition):

@@ -17,7 +17,13 @@ import onnx
 from microkiln.compiler import ops
 from microkiln.compiler.frontends.onnx import layers, recurrent, windows
 from microkiln.compiler.frontends.onnx.arithmetic import cast
-from microkiln.compiler.frontends.onnx.builder import Call, Converter, as_quantization
+from microkiln.compiler.frontends.onnx.builder import (
+    MAX_CONSTANT_VALUES,
+    Call,
+    Converter,
+    as_quantization,
+    require_size,
+)
 from microkiln.compiler.frontends.onnx.integer_layers import symmetric
 from microkiln.compiler.ir.graph import Graph, InvalidNode, Node
 from microkiln.compiler.ir.tensor import Tensor
@@ -90,6 +96,7 @@ def _weights(
 ) -> Tensor:
     """Several scales or zero points go along those axes."""
     require(all(each.is_constant for each in (stored, scale, zero_point) if each), STRAY)
+    require_size(stored.shape, MAX_CONSTANT_VALUES)
     shape = [size if axis in axes or axis - len(stored.shape) in axes else 1 for axis, size in enumerate(stored.shape)]
 
     def spread(given: Tensor | None, default: int) -> Any:

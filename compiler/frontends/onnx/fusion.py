@@ -1,12 +1,13 @@
 """Joins what exporters write as several float operators. Results may change in their last bits."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from microkiln.compiler import ops
+from microkiln.compiler.frontends import limits
 from microkiln.compiler.frontends.onnx.arithmetic import Erf
 from microkiln.compiler.frontends.onnx.builder import Builder, as_quantization, scales_of
 from microkiln.compiler.ir.graph import Graph, Node, Span
@@ -19,11 +20,13 @@ from microkiln.compiler.passes.substitution import like, pruned
 
 _LINEAR = ops.Add, ops.Sub, ops.Mul, Div
 _SMOOTH = *_LINEAR, Neg
+MAX_SPAN = 64  # source operators that become one, each step of which copies the list of them
+_GELU_NODES = 32  # that are looked at for one
 _PROBES = np.linspace(-8, 8, 65, dtype=np.float32)
 
 
-def fused(graph: Graph) -> Graph:
-    return pruned(_with_affine_maps_folded(pruned(_with_gelus(graph))))
+def fused(graph: Graph, allowance: limits.Allowance) -> Graph:
+    return pruned(_with_affine_maps_folded(pruned(_with_gelus(graph)), allowance))
 
 
 def on_samples(node: Node, samples: Mapping[Tensor, Array]) -> Array | None:
@@ -41,18 +44,31 @@ def on_samples(node: Node, samples: Mapping[Tensor, Array]) -> Array | None:
 def _with_gelus(graph: Graph) -> Graph:
     """Exporters order the factors of x / 2 * (1 + erf(x / sqrt 2)) in several ways, so it is known by its values."""
     found: dict[Node, Node] = {}
+    order = {node: position for position, node in enumerate(graph.nodes)}
     for erf in (node for node in graph.nodes if isinstance(node.op, Erf)):
         first = erf
         for _ in range(2):  # the argument is scaled, and perhaps negated
             first = graph.producers.get(_variable(first) or erf.output, first)
             if isinstance(first.op, _SMOOTH) and (source := _variable(first)):
-                found |= _gelus_of(source, erf, graph)
+                found |= _gelus_of(source, erf, _following(source, graph, order))
     return replace(graph, nodes=tuple(found.get(node, node) for node in graph.nodes))
 
 
-def _gelus_of(source: Tensor, erf: Node, graph: Graph) -> dict[Node, Node]:
+def _following(source: Tensor, graph: Graph, order: Mapping[Node, int]) -> list[Node]:
+    """The nearest nodes that could make a GELU of it, in the graph's order."""
+    found: dict[Node, None] = {}
+    tensors = [source]
+    for tensor in tensors:
+        for node in graph.consumers.get(tensor, ())[:_GELU_NODES]:
+            if isinstance(node.op, (*_SMOOTH, Erf)) and node not in found and len(found) < _GELU_NODES:
+                found[node] = None
+                tensors.append(node.output)
+    return sorted(found, key=order.__getitem__)
+
+
+def _gelus_of(source: Tensor, erf: Node, nodes: Sequence[Node]) -> dict[Node, Node]:
     samples, span = {source: _PROBES}, Span()
-    for node in graph.nodes:
+    for node in nodes:
         is_smooth = node is erf or (isinstance(node.op, _SMOOTH) and node.output.type.dtype == "float32")
         if is_smooth and (values := on_samples(node, samples)) is not None:
             samples[node.output], span = values, span | node.span
@@ -81,7 +97,7 @@ def with_erf_expanded(graph: Graph) -> Graph:
     return replace(graph, nodes=tuple(nodes))
 
 
-def _with_affine_maps_folded(graph: Graph) -> Graph:
+def _with_affine_maps_folded(graph: Graph, allowance: limits.Allowance) -> Graph:
     """A constant factor or term for each channel, as of a bias or a batch normalisation, joins the layer before it."""
     layers: dict[Tensor, Node] = {}  # by the tensor that is their result, perhaps reshaped
     nodes: list[Node] = []
@@ -93,7 +109,7 @@ def _with_affine_maps_folded(graph: Graph) -> Graph:
             layers[node.output] = node
         elif layer and node.op.is_view:
             layers[node.output] = layer
-        elif layer and isinstance(node.op, _LINEAR) and (joined := _joined(layer, node)):
+        elif layer and isinstance(node.op, _LINEAR) and (joined := _joined(layer, node, allowance)):
             layers[node.output] = joined
             nodes += joined, Node(ops.Reshape(node.output.shape), joined.outputs, node.outputs, node.span)
             continue
@@ -101,17 +117,19 @@ def _with_affine_maps_folded(graph: Graph) -> Graph:
     return replace(graph, nodes=tuple(nodes))
 
 
-def _joined(layer: Node, node: Node) -> Node | None:
+def _joined(layer: Node, node: Node, allowance: limits.Allowance) -> Node | None:
     assert isinstance(layer.op, Weighted)
     (data, weights, bias), operand = layer.inputs, node.inputs[1]
     if isinstance(node.op, ops.Add | ops.Mul) and not operand.is_constant:
         operand = node.inputs[0]
-    if not operand.is_constant or node.output.type.size != layer.output.type.size:
+    if not operand.is_constant or node.output.type.size != layer.output.type.size or len(layer.span) > MAX_SPAN:
         return None
+    allowance.spend(limits.WORK, node.output.type.size)
     rows = np.broadcast_to(operand.values, node.output.shape).reshape(-1, bias.type.size)
     if (rows != rows[0]).any() or not np.isfinite(rows[0]).all() or (isinstance(node.op, Div) and not rows[0].all()):
         return None
     if isinstance(node.op, ops.Mul | Div):
+        allowance.spend(limits.CONSTANT_BYTES, weights.type.nbytes)
         factors = rows[0] if isinstance(node.op, ops.Mul) else 1 / rows[0]
         spread = factors.reshape([-1 if axis == layer.op.channel_axis else 1 for axis in range(len(weights.shape))])
         scales = as_quantization(scales_of(weights) * np.abs(spread)) if weights.type.quantization else None

@@ -92,11 +92,9 @@ class Integers(Builder):
             # Unlike a pool, a depthwise convolution changes the scale before it rounds.
             share, depth = 1 / (op.size[0] * op.size[1]), data.shape[3]
             weights = self.constant(
-                np.full((1, *op.size, depth), share), quantization=Quantization.per_tensor(share, 0)
+                self.filled((1, *op.size, depth), share).values, quantization=Quantization.per_tensor(share, 0)
             )
-            return self._weighted(
-                ops.DepthwiseConv2D(stride=op.stride), [data, weights, self.constant(np.zeros(depth))], target
-            )
+            return self._weighted(ops.DepthwiseConv2D(stride=op.stride), [data, weights, self.filled([depth])], target)
         if isinstance(op, ResizeBilinear):
             pairs = zip(op.places(data), op.places(node.inputs[0]), strict=True)
             if not all(np.allclose(fixed, real, rtol=0, atol=2**-9) for fixed, real in pairs):

@@ -7,7 +7,7 @@ import numpy as np
 
 from microkiln.compiler import ops
 from microkiln.compiler.frontends.onnx.builder import MOVES, without_scales
-from microkiln.compiler.frontends.onnx.fusion import on_samples
+from microkiln.compiler.frontends.onnx.fusion import MAX_SPAN, on_samples
 from microkiln.compiler.frontends.onnx.integer_layers import Format, Integers, format_of, reals, signed, stored
 from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, Span
 from microkiln.compiler.ir.tensor import Array, Tensor
@@ -85,7 +85,8 @@ class _Walker(Integers):
         if not (is_real and isinstance(node.op, Pointwise | Elementwise)):
             return
         curves = {tensor: curve for tensor in node.inputs if (curve := self.curve(tensor))}
-        if len(sources := {curve.source for curve in curves.values()}) != 1:
+        sources = {curve.source for curve in curves.values()}
+        if len(sources) != 1 or any(len(each.span) > MAX_SPAN for each in curves.values()):
             return
         if (values := on_samples(node, {tensor: curve.values for tensor, curve in curves.items()})) is not None:
             if isinstance(node.op, ops.Quantize):

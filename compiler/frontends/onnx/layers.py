@@ -9,7 +9,7 @@ import numpy as np
 from microkiln.compiler import ops
 from microkiln.compiler.frontends.onnx.builder import Builder, Call, Converter, as_quantization
 from microkiln.compiler.frontends.onnx.windows import as_image, from_image
-from microkiln.compiler.frontends.tflite.entry import axis_of
+from microkiln.compiler.frontends.operands import axis_of
 from microkiln.compiler.ir.graph import Operator
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops.division import Div
@@ -22,9 +22,7 @@ from microkiln.compiler.ops.reductions import Sum
 
 def dense(builder: Builder, data: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     """The weights are [output, input]."""
-    return builder.apply(
-        ops.FullyConnected(keep_dims=True), data, weights, bias or builder.constant(np.zeros(weights.shape[0]))
-    )
+    return builder.apply(ops.FullyConnected(keep_dims=True), data, weights, bias or builder.filled([weights.shape[0]]))
 
 
 def matmul(call: Call) -> Tensor:
@@ -42,8 +40,8 @@ def matmul(call: Call) -> Tensor:
 def gemm(call: Call) -> Tensor:
     """The factors and the sum join the dense layer later."""
     operands = (call.move_axis(call.input(n), -1, -2 if call.get(f"trans{'AB'[n]}") else -1) for n in range(2))
-    result, bias = _scaled(call, matmul(call.on(*operands)), call.get("alpha", 1)), call.optional(2)
-    return call.apply(ops.Add(), result, _scaled(call, bias, call.get("beta", 1))) if bias else result
+    result, bias = _scaled(call, matmul(call.on(*operands)), call.get("alpha", 1.0)), call.optional(2)
+    return call.apply(ops.Add(), result, _scaled(call, bias, call.get("beta", 1.0))) if bias else result
 
 
 def _scaled(call: Call, data: Tensor, factor: float) -> Tensor:

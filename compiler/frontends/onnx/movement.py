@@ -5,8 +5,9 @@ from itertools import accumulate
 
 import numpy as np
 
-from microkiln.compiler.frontends.onnx.builder import Call, Converter, require_size
-from microkiln.compiler.frontends.tflite.entry import axis_of
+from microkiln.compiler.frontends.limits import RANK
+from microkiln.compiler.frontends.onnx.builder import MAX_CONSTANT_VALUES, Call, Converter, require_size
+from microkiln.compiler.frontends.operands import axis_of, completed
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops import Pad
 from microkiln.compiler.ops.binary import broadcast
@@ -19,27 +20,27 @@ from microkiln.compiler.ops.resize import MirrorPad
 def _constant(call: Call) -> Tensor:
     ((kind, value),) = call.attributes.items()
     require(kind in ("value", "value_float", "value_floats", "value_int", "value_ints"), f"its {kind} is not supported")
-    return call.constant(value, value.dtype.name if kind == "value" else "int64" if "int" in kind else "float32")
+    if kind == "value":
+        return Tensor.constant(call.name, call.get(kind, np.zeros(0)))
+    return call.constant(value, "int64" if "int" in kind else "float32")
 
 
 def _constant_of_shape(call: Call) -> Tensor:
-    shape, value = call.numbers("shape", 0), call.get("value", np.zeros(1, np.float32))
-    require_size(shape)
-    return call.constant(np.full(shape, value.item(), value.dtype), value.dtype.name)
+    shape, value = call.integers("shape", 0), call.get("value", np.zeros(1, np.float32))
+    return call.filled(shape, value.item(), value.dtype.name)
 
 
 def _range(call: Call) -> Tensor:
     (start,), (limit,), (step,) = map(call.numbers, ("start", "limit", "delta"), range(3))
-    require_size([count := max(math.ceil((limit - start) / step), 0)])
+    require_size([count := max(math.ceil((limit - start) / step), 0)], MAX_CONSTANT_VALUES)
     return call.constant(start + step * np.arange(count), call.input(0).type.dtype)
 
 
 def _reshape(call: Call) -> Tensor:
     data, keeps_zero = call.input(0), call.get("allowzero")
-    shape = [size if size or keeps_zero else data.shape[axis] for axis, size in enumerate(call.numbers("shape", 1))]
-    if shape.count(-1) == 1 and 0 not in shape:
-        shape[shape.index(-1)] = data.type.size // -math.prod(shape)
-    return call.reshape(data, shape)
+    shape = [size if size or keeps_zero else data.shape[axis] for axis, size in enumerate(call.integers("shape", 1))]
+    RANK.require(len(shape))
+    return call.reshape(data, completed(shape, data.type.size))
 
 
 def _flatten(call: Call) -> Tensor:
@@ -49,12 +50,13 @@ def _flatten(call: Call) -> Tensor:
 
 def _squeeze(call: Call) -> Tensor:
     data = call.input(0)
-    axes = {axis_of(axis, len(data.shape)) for axis in call.numbers("axes", 1)}
+    axes = {axis_of(axis, len(data.shape)) for axis in call.integers("axes", 1)}
     return call.reshape(data, [n for axis, n in enumerate(data.shape) if (axis not in axes if axes else n != 1)])
 
 
 def _unsqueeze(call: Call) -> Tensor:
-    shape, axes = list(call.input(0).shape), call.numbers("axes", 1)
+    shape, axes = list(call.input(0).shape), call.integers("axes", 1)
+    RANK.require(len(axes))
     for axis in sorted([axis_of(axis, len(shape) + len(axes)) for axis in axes]):
         shape.insert(axis, 1)
     return call.reshape(call.input(0), shape)
@@ -68,14 +70,14 @@ def _split(call: Call) -> list[Tensor]:
     data, count = call.input(0), call.output_count
     axis = axis_of(call.get("axis", 0), len(data.shape))
     whole, even = data.shape[axis], -(-data.shape[axis] // count)
-    sizes = call.numbers("split", 1) or [*[even] * (count - 1), whole - even * (count - 1)]
+    sizes = call.integers("split", 1) or [*[even] * (count - 1), whole - even * (count - 1)]
     require(sum(sizes) == whole and min(sizes) >= 0, f"axis {axis} of {list(data.shape)} does not split into {sizes}")
     return [call.take(data, axis, range(end - size, end)) for size, end in zip(sizes, accumulate(sizes), strict=True)]
 
 
 def _slice(call: Call) -> Tensor:
-    data, starts, ends = call.input(0), call.numbers("starts", 1), call.numbers("ends", 2)
-    axes, steps = call.numbers("axes", 3) or range(len(starts)), call.numbers("steps", 4) or [1] * len(starts)
+    data, starts, ends = call.input(0), call.integers("starts", 1), call.integers("ends", 2)
+    axes, steps = call.integers("axes", 3) or range(len(starts)), call.integers("steps", 4) or [1] * len(starts)
     taken = list(map(range, data.shape))
     for listed, start, end, step in zip(axes, starts, ends, steps, strict=True):
         axis = axis_of(listed, len(taken))
@@ -84,14 +86,14 @@ def _slice(call: Call) -> Tensor:
 
 
 def _pad(call: Call) -> Tensor:
-    data, amounts, mode = call.input(0), call.numbers("pads", 1), call.get("mode", "constant")
+    data, amounts, mode = call.input(0), call.integers("pads", 1), call.get("mode", "constant")
     rank = len(data.shape)
-    axes = [axis_of(axis, rank) for axis in call.numbers("axes", 3)] or range(rank)
+    axes = [axis_of(axis, rank) for axis in call.integers("axes", 3)] or range(rank)
     margins = dict(zip(axes, zip(amounts[: len(axes)], amounts[len(axes) :], strict=True), strict=True))
     low, high = zip(*(margins.get(axis, (0, 0)) for axis in range(rank)), strict=True)
     data = call.slice(data, [range(max(-a, 0), n + min(b, 0)) for a, n, b in zip(low, data.shape, high, strict=True)])
     before, after = (tuple(max(amount, 0) for amount in side) for side in (low, high))
-    require_size(np.sum([before, data.shape, after], 0).tolist())
+    require_size(padded := list(map(sum, zip(before, data.shape, after, strict=True))))
     if mode == "constant":
         (value,) = call.numbers("value", 2) or [0]
         return call.apply(Pad(before, after, value + 0), data)
@@ -100,6 +102,7 @@ def _pad(call: Call) -> Tensor:
     require(mode in ("edge", "wrap"), f"its mode {mode!r} is not supported")
     for axis, margin in enumerate(zip(before, after, strict=True)):
         if any(margin):
+            require_size([padded[axis]], MAX_CONSTANT_VALUES)
             data = call.apply(
                 Gather(axis), data, call.constant(np.pad(np.arange(data.shape[axis]), margin, mode), "int32")
             )
@@ -138,6 +141,7 @@ def _scatter_nd(call: Call) -> Tensor:
     require(indices.is_constant, "its indices are not constant")
     require(call.get("reduction", "none") == "none", "it has a reduction")
     outer, places = data.shape[: indices.shape[-1]], indices.values.reshape(-1, indices.shape[-1])
+    require_size(outer, MAX_CONSTANT_VALUES)
     sources = np.arange(count := math.prod(outer)).reshape(outer)
     sources[tuple(places.T)] = count + np.arange(len(places))
     parts = [
@@ -147,8 +151,9 @@ def _scatter_nd(call: Call) -> Tensor:
 
 
 def _expand(call: Call) -> Tensor:
-    data = call.input(0)
-    shape = broadcast([data.shape, tuple(call.numbers("shape", 1))])
+    data, wanted = call.input(0), call.integers("shape", 1)
+    RANK.require(len(wanted))
+    shape = broadcast([data.shape, tuple(wanted)])
     data = call.reshape(data, (1,) * (len(shape) - len(data.shape)) + data.shape)
     return (
         data
@@ -169,6 +174,10 @@ def _depth_to_space(call: Call) -> Tensor:
 def _space_to_depth(call: Call) -> Tensor:
     require(call.get("mode", "DCR") == "DCR", "its mode is not DCR")
     return call.move_axis(call.apply(SpaceToDepth(call.get("blocksize")), call.move_axis(call.input(0), 1, -1)), -1, 1)
+
+
+def _transpose(call: Call) -> Tensor:
+    return call.transpose(call.input(0), call.get("perm", []) or range(len(call.input(0).shape))[::-1])
 
 
 def _dropout(call: Call) -> Tensor:
@@ -198,13 +207,7 @@ CONVERTERS: dict[str, Converter] = {
     "SpaceToDepth": _space_to_depth,
     "Split": _split,
     "Squeeze": _squeeze,
-    "Tile": lambda call: call.apply(Tile(tuple(call.numbers("repeats", 1))), call.input(0)),
-    "Transpose": lambda call: call.transpose(call.input(0), call.get("perm", range(len(call.input(0).shape))[::-1])),
+    "Tile": lambda call: call.apply(Tile(tuple(call.integers("repeats", 1))), call.input(0)),
+    "Transpose": _transpose,
     "Unsqueeze": _unsqueeze,
 }
-
-# Those that onnx's own evaluator computes, where their inputs are constant and no converter takes them.
-FOLDED = frozenset(
-    """Abs Add Cast Ceil Clip Concat Div Einsum Equal EyeLike Floor Gather GatherElements Greater Less Max Min Mod Mul
-    Neg NonZero Pow ReduceProd ReduceSum ScatterElements Sign Sub Transpose Trilu Where""".split()  # noqa: SIM905
-)

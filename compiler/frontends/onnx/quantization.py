@@ -8,9 +8,15 @@ import numpy as np
 
 from microkiln.compiler import ops
 from microkiln.compiler.frontends.onnx import arithmetic, layers, movement, windows
-from microkiln.compiler.frontends.onnx.builder import Call, Converter, as_quantization
+from microkiln.compiler.frontends.onnx.builder import (
+    MAX_CONSTANT_VALUES,
+    Call,
+    Converter,
+    as_quantization,
+    require_size,
+)
 from microkiln.compiler.frontends.onnx.stored import type_name
-from microkiln.compiler.frontends.tflite.entry import axis_of
+from microkiln.compiler.frontends.operands import axis_of
 from microkiln.compiler.ir.tensor import Array, Quantization, Tensor
 from microkiln.compiler.ops.quantized import QUANTIZED, require
 
@@ -19,7 +25,7 @@ _NIBBLES = {"int4": (-8, 7), "uint4": (0, 15)}
 
 def per_tensor(call: Call, index: int) -> Quantization:
     """From the scale at that input, and the zero point at the next. A uint16 tensor is held as int16."""
-    scales, zero_points = set(call.numbers("scale", index)), set(call.numbers("zero point", index + 1) or [0])
+    scales, zero_points = set(call.numbers("scale", index)), set(call.integers("zero point", index + 1) or [0])
     require(len(scales) == len(zero_points) == 1, "it gives an activation a scale per channel")
     is_wide = (given := call.optional(index + 1)) and given.type.dtype == "uint16"
     return Quantization.per_tensor(scales.pop(), zero_points.pop() - (2**15 if is_wide else 0))
@@ -27,7 +33,9 @@ def per_tensor(call: Call, index: int) -> Quantization:
 
 def _spread(call: Call, data: Tensor, index: int, axis: int) -> Array:
     """A scale or zero point for each value of a constant."""
-    values = np.array(call.numbers("scale or zero point", index) or [0])
+    require_size(data.shape, MAX_CONSTANT_VALUES)
+    values = call.array("scale or zero point", index)
+    values = values.astype(np.float64) if values.size else np.zeros(1)
     if values.size > 1 and (block := call.get("block_size")):
         values = values.reshape(call.input(index).shape).take(np.arange(data.shape[axis]) // block, axis)
     elif values.size > 1:
@@ -94,7 +102,7 @@ def _convolution(call: Call) -> Tensor:
 
 def _gemm(call: Call) -> Tensor:
     weights = _dequantize(call, 3, axis=0 if call.get("transB") else 1)
-    real = layers.gemm(call.on(_dequantize(call), weights, _real_bias(call, 6, call.get("alpha", 1))))
+    real = layers.gemm(call.on(_dequantize(call), weights, _real_bias(call, 6, call.get("alpha", 1.0))))
     return _result(call, real, 7, call.input(0)) if call.optional(7) else real
 
 

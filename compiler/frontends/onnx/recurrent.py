@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from microkiln.compiler import ops
+from microkiln.compiler.frontends.limits import OPERATORS
 from microkiln.compiler.frontends.onnx.builder import Call, Converter, without_scales
 from microkiln.compiler.frontends.onnx.layers import dense
 from microkiln.compiler.ir.tensor import Tensor
@@ -22,9 +23,9 @@ def _recurrent(run: Direction, state_count: int, call: Call) -> list[Tensor]:
     data, (count, _, units) = call.move_axis(call.input(0), is_batch_first, 0), call.input(2).shape
     steps, batches, _ = data.shape
     require(count == 1 + (direction == "bidirectional"), f"it has weights for {count} directions")
-    require(set(call.numbers("sequence_lens", 4)) <= {steps}, "its sequences differ in length")
+    require(set(call.integers("sequence_lens", 4)) <= {steps}, "its sequences differ in length")
     require("clip" not in call.attributes, "it clips its gates")
-    zeros = call.constant(np.zeros((count, batches, units)))
+    zeros = call.filled((count, batches, units))
     given = [call.optional(5 + n) for n in range(state_count)]
     states = [call.move_axis(state, is_batch_first, 0) if state else zeros for state in given]
     states = list(map(without_scales, states))
@@ -58,7 +59,7 @@ def _parameters(call: Call, number: int, gates: Sequence[int]) -> list[Tensor]:
 def _lstm(call: Call, number: int, data: Tensor, states: Sequence[Tensor]) -> Sequence[Tensor]:
     usual = ["sigmoid", "tanh", "tanh"]
     require(_activations(call, number, usual) == usual, "its activations are not Sigmoid, Tanh and Tanh")
-    require(not any(call.numbers("peephole", 7)), "it has peepholes")
+    require(not call.array("peephole", 7).any(), "it has peepholes")
     require(not call.get("input_forget"), "it couples its input and forget gates")
     weights, recurrent, *biases = _parameters(call, number, (0, 2, 3, 1))
     op = UnidirectionalSequenceLstm(time_major=True)
@@ -78,6 +79,7 @@ def _rnn(call: Call, number: int, data: Tensor, states: Sequence[Tensor]) -> Seq
     (name,), (hidden,), sequence = _activations(call, number, ["tanh"]), states, []
     require(name in curves, "its activation is not Tanh, Relu or Sigmoid")
     weights, recurrent, *biases = (call.reshape(each, each.shape[1:]) for each in _parameters(call, number, [0]))
+    call.allowance.spend(OPERATORS, data.shape[0])
     sums = dense(call, data, weights, call.apply(ops.Add(), *biases))
     for step in range(data.shape[0]):
         total = call.apply(ops.Add(), call.take(sums, 0, range(step, step + 1)), dense(call, hidden, recurrent))

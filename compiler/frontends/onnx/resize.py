@@ -6,14 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from microkiln.compiler import ops
+from microkiln.compiler.frontends.limits import WORK
 from microkiln.compiler.frontends.onnx.builder import Call, Converter, require_size
 from microkiln.compiler.frontends.onnx.windows import as_image, from_image
-from microkiln.compiler.frontends.tflite.entry import axis_of
+from microkiln.compiler.frontends.operands import axis_of
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops.indexing import Gather
 from microkiln.compiler.ops.quantized import require
 from microkiln.compiler.ops.resize import ResizeBilinear
 
+_MAX_PLACES = 2**20  # along an axis
+_STEPS_PER_PLACE = 32
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
@@ -27,16 +30,18 @@ def _resize(call: Call) -> Tensor:
     require(mode in ("nearest", "linear", "bilinear"), f"its mode {mode!r} is not supported")
     require(not call.get("antialias"), "it antialiases")
     require(call.get("keep_aspect_ratio_policy", "stretch") == "stretch", "it keeps the aspect ratio")
+    require_size([max(data.shape, default=1)], _MAX_PLACES)
     places: list[Array] = [np.arange(size, dtype=np.float32) for size in data.shape]
-    axes = [axis_of(axis, len(places)) for axis in call.get("axes", range(len(places)))]
+    axes = [axis_of(axis, len(places)) for axis in call.get("axes", []) or range(len(places))]
     scales = call.numbers("scales", 1 if call.opset < 11 else 2)
-    for axis, given in zip(axes, scales or call.numbers("sizes", 3), strict=True):
+    for axis, given in zip(axes, scales or call.integers("sizes", 3), strict=True):
         before = np.float32(data.shape[axis])
         after, scale = (
             (int(before * np.float32(given)), np.float32(given)) if scales else (given, np.float32(given) / before)
         )
         require(after > 0, f"it resizes an axis to {after}")
-        require_size([after])
+        require_size([after], _MAX_PLACES)
+        call.allowance.spend(WORK, _STEPS_PER_PLACE * max(data.shape[axis], after))
         if scale != 1:
             places[axis] = _positions(call, data.shape[axis], after, scale)
             if mode == "nearest":

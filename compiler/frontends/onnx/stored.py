@@ -1,4 +1,4 @@
-"""The constants and the declared types of an ONNX file."""
+"""The constants, the attributes and the declared types of an ONNX file."""
 
 import hashlib
 from pathlib import Path
@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from microkiln.compiler.frontends.limits import Allowance
+from microkiln.compiler.frontends import limits
 from microkiln.compiler.ir.graph import InvalidNode
-from microkiln.compiler.ir.tensor import Array
+from microkiln.compiler.ir.tensor import Array, Tensor, TensorType
 from microkiln.compiler.ir.verifier import InvalidGraph
 from microkiln.compiler.ops.movement import MOVABLE
 
@@ -36,20 +36,31 @@ class Store:
 
     def __init__(self, content: bytes, folder: Path | None) -> None:
         self.folder, self.digest = folder, hashlib.sha256(content)
-        self.allowance = Allowance()
+        self.allowance = limits.Allowance()
 
     def values(self, proto: Any) -> Array:
         name = type_name(proto.data_type)
         dtype = name if name in _NIBBLES else computed_type(name)
+        limits.require_bounded(Tensor(proto.name, TensorType(name, tuple(proto.dims))))
         try:
             if proto.data_location == onnx.TensorProto.EXTERNAL:
                 proto = onnx.TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=self._external(proto))
-            with np.errstate(over="ignore"):
-                return np.asarray(onnx.numpy_helper.to_array(proto)).astype(dtype)
+            return np.asarray(onnx.numpy_helper.to_array(proto)).astype(dtype, copy=False)
         except (ValueError, TypeError, OverflowError):
             raise InvalidGraph(
                 f"the data of a tensor of the shape {list(proto.dims)} is truncated or damaged"
             ) from None
+
+    def attribute(self, entry: Any) -> Any:
+        self.allowance.spend(limits.FIELDS, len(entry.ints) + len(entry.floats) + len(entry.strings))
+        self.allowance.spend(limits.CONSTANT_BYTES, len(entry.s) + sum(map(len, entry.strings)))
+        value = onnx.helper.get_attribute_value(entry)
+        if entry.type == onnx.AttributeProto.TENSOR:
+            self.allowance.spend(limits.CONSTANT_BYTES, (values := self.values(value)).nbytes)
+            return values
+        if entry.type == onnx.AttributeProto.STRINGS:
+            return [each.decode() for each in value]
+        return value.decode() if isinstance(value, bytes) else value
 
     def _external(self, proto: Any) -> bytes:
         entries = {entry.key: entry.value for entry in proto.external_data}
@@ -66,7 +77,7 @@ class Store:
             with path.open("rb") as file:
                 file.seek(int(entries.get("offset", 0)))
                 rest, length = max(path.stat().st_size - file.tell(), 0), int(entries.get("length", -1))
-                self.allowance.spend(size := rest if length < 0 else min(length, rest))
+                self.allowance.spend(limits.CONSTANT_BYTES, size := rest if length < 0 else min(length, rest))
                 data: bytes = file.read(size)
         except (OSError, RuntimeError) as error:
             raise InvalidGraph(f"{where}, which cannot be read: {error}") from None

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from microkiln.compiler import ops
 from microkiln.compiler.frontends.onnx.builder import Builder, Call, Converter
 from microkiln.compiler.ir.tensor import Tensor
@@ -56,7 +54,7 @@ def _padding(rows: Axis, columns: Axis) -> Padding:
 
 
 def _bias(call: Call, channels: int) -> Tensor:
-    return call.optional(2) or call.constant(np.zeros(channels))
+    return call.optional(2) or call.filled([channels])
 
 
 def convolution(call: Call) -> Tensor:
@@ -78,10 +76,10 @@ def _transposed_convolution(call: Call) -> Tensor:
     for axis, (before, after) in enumerate(_listed_padding(call)):
         size, taps = image.shape[axis + 1], weights.shape[axis + 1]
         whole = (size - 1) * strides[axis] + taps + extras[axis]
-        if call.get("output_shape") or mode.startswith("SAME"):
-            excess = whole - (wanted[axis] if call.get("output_shape") else size * strides[axis])
+        if call.get("output_shape", []) or mode.startswith("SAME"):
+            excess = whole - (wanted[axis] if call.get("output_shape", []) else size * strides[axis])
             before = max(excess, 0) // 2 if mode == "SAME_UPPER" else -(-max(excess, 0) // 2)
-            after = (excess if call.get("output_shape") else max(excess, 0)) - before
+            after = (excess if call.get("output_shape", []) else max(excess, 0)) - before
         # What is cropped beyond the padding of our operator is left to a slice.
         low, high = taps - 1 - before, taps - 1 + extras[axis] - after
         padding += max(low, 0), max(high, 0)
@@ -113,7 +111,8 @@ def _dense_filters(call: Call) -> Tensor:
 
 
 def _pool(kind: type[ops.MaxPool2D | ops.AveragePool2D], call: Call) -> Tensor:
-    image, size = as_image(call, call.input(0)), _pair(call.attributes["kernel_shape"])
+    image, size = as_image(call, call.input(0)), _pair(call.get("kernel_shape", []))
+    require(call.get("kernel_shape", []), "its kernel_shape is missing")
     rows, columns = _axes(call, image, size)
     require(rows.dilation == columns.dilation == 1, "it is dilated")
     extras = [_ceiling(axis) if call.get("ceil_mode") else 0 for axis in (rows, columns)]

@@ -5,10 +5,11 @@ import struct
 from collections.abc import Mapping
 from dataclasses import replace
 
+from microkiln.compiler.frontends import limits
 from microkiln.compiler.frontends.ports import given_shapes
 from microkiln.compiler.frontends.tflite.allocation import METADATA_NAME, Allocation, allocations
 from microkiln.compiler.frontends.tflite.control import HANDLERS
-from microkiln.compiler.frontends.tflite.file import NUMPY_TYPES, File, elements, numbers, text
+from microkiln.compiler.frontends.tflite.file import File
 from microkiln.compiler.frontends.tflite.operators import ETHOS_U
 from microkiln.compiler.frontends.tflite.subgraph import Context, Subgraph
 from microkiln.compiler.frontends.tflite.variables import Variables
@@ -33,6 +34,7 @@ def read_tflite(content: bytes, name: str, input_shapes: Mapping[str, Shape], cu
 
 def _graph(context: Context, name: str, input_shapes: Mapping[str, Shape]) -> Graph:
     file, main = context.file, Subgraph(context, 0, Variables())
+    limits.PORTS.require(main.table.InputsLength() + main.table.OutputsLength())
     inputs, plan = _inputs(file, main, input_shapes), dict(enumerate(_vela_plan(file, main)))
     sources = [SourceOp(index, file.operator_name(each)) for index, each in enumerate(main.operators)]
     nodes = tuple(node for each in sources for node in main.read(each.index, frozenset([each]), plan.get(each.index)))
@@ -42,20 +44,20 @@ def _graph(context: Context, name: str, input_shapes: Mapping[str, Shape]) -> Gr
 
 def _ports(file: File, main: Subgraph, side: str) -> tuple[Port, ...]:
     names: dict[int, str] = {}
-    for signature in elements(file.model, "SignatureDefs"):
+    for signature in file.elements(file.model, "SignatureDefs"):
         if signature.SubgraphIndex() == 0:
-            names |= {entry.TensorIndex(): text(entry.Name()) for entry in elements(signature, side)}
+            names |= {entry.TensorIndex(): file.text(entry.Name()) for entry in file.elements(signature, side)}
     return tuple(
         Port(names.get(index) or file.tensor(main.table, index).name, main.value(index))
-        for index in numbers(main.table, side)
+        for index in file.numbers(main.table, side)
     )
 
 
 def _inputs(file: File, main: Subgraph, input_shapes: Mapping[str, Shape]) -> tuple[Port, ...]:
     ports = _ports(file, main, "Inputs")
     shapes = given_shapes(ports, input_shapes)
-    for port, index in zip(ports, numbers(main.table, "Inputs"), strict=True):
-        signature = numbers(main.table.Tensors(index), "ShapeSignature")
+    for port, index in zip(ports, file.numbers(main.table, "Inputs"), strict=True):
+        signature = file.numbers(main.table.Tensors(index), "ShapeSignature")
         if port in shapes:
             main.tensors[index] = replace(port.tensor, type=replace(port.tensor.type, shape=shapes[port]))
         elif (-1, 1) in zip(signature[1:], port.tensor.shape[1:], strict=False):
@@ -65,13 +67,16 @@ def _inputs(file: File, main: Subgraph, input_shapes: Mapping[str, Shape]) -> tu
 
 def _vela_plan(file: File, main: Subgraph) -> list[Allocation]:
     """Other tools store plans too, but only command streams depend on one."""
-    stored = [entry.Buffer() for entry in elements(file.model, "Metadata") if entry.Name() == METADATA_NAME]
-    if not stored or ETHOS_U not in map(file.operator_name, main.operators):
+    stored = {file.text(entry.Name()): entry.Buffer() for entry in reversed(file.elements(file.model, "Metadata"))}
+    if (plan := stored.get(METADATA_NAME)) is None or ETHOS_U not in map(file.operator_name, main.operators):
         return []
 
     def size_of(index: int) -> int:
+        file.allowance.spend(limits.FIELDS, 1)  # each operator has its own list of what it spares
         type_ = main.tensor(index).type
-        return type_.nbytes if type_.dtype in NUMPY_TYPES else 0
+        return type_.nbytes if type_.dtype in limits.NUMPY_TYPES else 0
 
-    graph, *wiring = ((numbers(table, "Inputs"), numbers(table, "Outputs")) for table in (main.table, *main.operators))
-    return allocations(file.buffer(stored[0]) or b"", graph, wiring, size_of)
+    graph, *wiring = (
+        (file.numbers(table, "Inputs"), file.numbers(table, "Outputs")) for table in (main.table, *main.operators)
+    )
+    return allocations(file.buffer(plan).data, graph, wiring, size_of)

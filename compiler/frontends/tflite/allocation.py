@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-METADATA_NAME = b"OfflineMemoryAllocation"
+METADATA_NAME = "OfflineMemoryAllocation"
 _HEADER_WORDS = 3
 
 Wiring = tuple[Sequence[int], Sequence[int]]  # the indices of some input tensors, and of some output tensors
@@ -21,19 +21,19 @@ class Allocation:
 
 
 def allocations(
-    metadata: bytes, graph: Wiring, operators: Sequence[Wiring], size_of: Callable[[int], int]
+    metadata: bytes | memoryview, graph: Wiring, operators: Sequence[Wiring], size_of: Callable[[int], int]
 ) -> list[Allocation]:
-    offsets = dict(enumerate(np.frombuffer(metadata, "<i4")[_HEADER_WORDS:].tolist()))
+    offsets = np.frombuffer(metadata, "<i4")[_HEADER_WORDS:]
     last_use = {index: position for position, (inputs, _) in enumerate(operators) for index in inputs}
     last_use |= dict.fromkeys(graph[1], len(operators))
 
-    def places(indices: Sequence[int]) -> tuple[int, ...]:
-        return tuple(offsets.get(index, -1) for index in indices)
+    def place(index: int) -> int:
+        return int(offsets[index]) if 0 <= index < len(offsets) else -1
 
     found, live = [], list(graph[0])
     for position, (inputs, outputs) in enumerate(operators):
-        live = [index for index in live if last_use.get(index, -1) > position and offsets.get(index, -1) >= 0]
-        spared = sorted({(offsets[index], size_of(index)) for index in live})
-        found.append(Allocation(places(inputs), places(outputs), tuple(spared)))
+        live = [index for index in live if last_use.get(index, -1) > position and place(index) >= 0]
+        spared = sorted({(place(index), size_of(index)) for index in live})
+        found.append(Allocation(tuple(map(place, inputs)), tuple(map(place, outputs)), tuple(spared)))
         live += outputs
     return found

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 import tflite
 
 from microkiln.compiler import ops
-from microkiln.compiler.frontends.tflite.entry import Converted, Entry, axis_of, fused_activation
+from microkiln.compiler.frontends.operands import axis_of
+from microkiln.compiler.frontends.tflite.entry import Converted, Entry, fused_activation
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops import binary, division, functions, logic, normalization, reductions, sums
@@ -51,7 +51,7 @@ def _weighted_inputs(
     if bias is None or bias.type.size == 0:
         narrow = hasattr(options, "QuantizedBiasType") and options.QuantizedBiasType() == tflite.TensorType.INT32
         dtype = {"float32": "float32", "int16": "int32" if narrow else "int64"}.get(data.type.dtype, "int32")
-        bias = Tensor.constant(f"{weights.name}.bias", np.zeros(op.channels(weights), dtype))
+        bias = Tensor.constant(f"{weights.name}.bias", entry.filled((op.channels(weights),), dtype))
     return data, weights, bias
 
 

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import tflite
 
-from microkiln.compiler.frontends.tflite.entry import Entry, axis_of
+from microkiln.compiler.frontends.operands import axis_of
+from microkiln.compiler.frontends.tflite.entry import Entry
 from microkiln.compiler.frontends.tflite.shapes import shaped
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Tensor, TensorType

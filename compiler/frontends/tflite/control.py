@@ -5,19 +5,20 @@ from dataclasses import replace
 
 import tflite
 
+from microkiln.compiler.frontends.limits import FIELDS, NUMPY_TYPES
 from microkiln.compiler.frontends.tflite import spectra
 from microkiln.compiler.frontends.tflite.compressed import unpacked
 from microkiln.compiler.frontends.tflite.entry import Entry
-from microkiln.compiler.frontends.tflite.file import NUMPY_TYPES, numbers
 from microkiln.compiler.frontends.tflite.subgraph import Handler, Subgraph
 from microkiln.compiler.frontends.tflite.variables import Variables
 from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, Port
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.ir.verifier import verify_node
+from microkiln.compiler.ir.verifier import verify, verify_node
 from microkiln.compiler.ops import Reshape
-from microkiln.compiler.ops.control import If, While
+from microkiln.compiler.ops.control import Control, If, While
 from microkiln.compiler.ops.quantized import require
 from microkiln.compiler.reference import evaluate
+from microkiln.errors import CheckFailed
 
 _Read = tuple[list[Node], Sequence[Tensor]]
 _NO_VALUE = "the file gives its variable no value; convert the model with from_saved_model, which keeps the weights"
@@ -25,7 +26,9 @@ _NO_VALUE = "the file gives its variable no value; convert the model with from_s
 
 def _handle(graph: Subgraph, entry: Entry) -> _Read:
     options = entry.required_options(tflite.VarHandleOptions)
-    graph.context.handles |= dict.fromkeys(entry.outputs, (options.Container() or b"", options.SharedName() or b""))
+    names = options.Container() or b"", options.SharedName() or b""
+    graph.file.allowance.spend(FIELDS, sum(map(len, names)))
+    graph.context.handles |= dict.fromkeys(entry.outputs, names)
     return [], entry.outputs
 
 
@@ -68,8 +71,15 @@ def _call_once(graph: Subgraph, entry: Entry) -> _Read:
     scope = graph.variables.nested()
     nodes, _ = graph.call(entry.required_options(tflite.CallOnceOptions).InitSubgraphIndex(), [], scope)
     once = _graph(nodes, [], [], scope, scope.used)
-    require(once.has_reference, "its subgraph has an operator that cannot run while compiling")
-    values = evaluate(once, [graph.variables.initial[variable] for variable in scope.used])
+    is_plain = once.has_reference and not any(isinstance(node.op, Control) for node in nodes)
+    require(is_plain, "its subgraph has an operator that cannot run while compiling")
+    verify(once)
+    for node in nodes:
+        graph.file.allowance.fold(node)
+    try:
+        values = evaluate(once, [graph.variables.initial[variable] for variable in scope.used])
+    except CheckFailed as error:
+        raise InvalidNode(error.message) from None
     graph.variables.initial.update(zip(scope.used, values, strict=True))
     graph.context.initialized |= graph.context.assigned
     graph.context.assigned.clear()
@@ -105,13 +115,13 @@ def _while(graph: Subgraph, entry: Entry) -> _Read:
 
 
 def _loop(graph: Subgraph, condition: int, body: int, values: Sequence[Tensor], stored: Sequence[Tensor]) -> _Read:
-    table = graph.context.file.subgraph(body)
-    ends = numbers(table, "Inputs"), numbers(table, "Outputs")
+    table = graph.file.subgraph(body)
+    ends = graph.file.numbers(table, "Inputs"), graph.file.numbers(table, "Outputs")
     require(len(ends[0]) == len(ends[1]) == len(values), f"its body does not take and give {len(values)} values")
     changing = [index for index, (before, after) in enumerate(zip(*ends, strict=True)) if before != after]
-    outputs = [Tensor(stored[index].name, t.type) if index in changing else t for index, t in enumerate(values)]
-    fixed = list(dict.fromkeys(t for index, t in enumerate(values) if index not in changing and _is_computed(t)))
-    carried = [outputs[index] for index in changing]
+    carried = [Tensor(stored[index].name, values[index].type) for index in changing]
+    outputs = list((dict(enumerate(values)) | dict(zip(changing, carried, strict=True))).values())
+    fixed = list(dict.fromkeys(t for t, output in zip(values, outputs, strict=True) if t is output and _is_computed(t)))
     test, step = (_Call(graph, index, outputs, [*fixed, *carried]) for index in (condition, body))
     require(all(map(test.scope.is_unchanged, test.scope.used)), "its condition changes a variable")
     require(len(test.outputs) == 1, "its condition does not have one output")
@@ -163,6 +173,7 @@ def _with_variables(
 ) -> Node:
     after = [Tensor(variable.name, variable.type) for variable in used]
     node = Node(op, (*inputs, *map(graph.variables.read, used)), (*outputs, *after))
+    graph.file.allowance.keep(node)
     verify_node(node)
     for variable, value in zip(used, after, strict=True):
         graph.variables.assign(variable, value)

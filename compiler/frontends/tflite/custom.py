@@ -21,6 +21,7 @@ from microkiln.compiler.ops.quantized import require, require_dtype
 from microkiln.compiler.ops.signal import fourier, frames, last_length, levels, spectrum, vector_length
 
 _Op = TypeVar("_Op", bound=Operator)
+_MAX_OPTION_BYTES = 4096  # of a known operator
 
 
 def unknown(name: str, entry: Entry) -> list[Node]:
@@ -28,7 +29,7 @@ def unknown(name: str, entry: Entry) -> list[Node]:
     require(entry.outputs, "it has no output")
     present = tuple(tensor for tensor in entry.inputs if tensor and tensor.type.size)
     require(not any(tensor in entry.variables for tensor in present), "a function in C cannot change a variable")
-    absent = tuple(index for index, tensor in enumerate(entry.inputs) if tensor not in present)
+    absent = tuple(index for index, tensor in enumerate(entry.inputs) if not (tensor and tensor.type.size))
     shapes = tuple(tensor.shape for tensor in entry.outputs)
     return [
         Node(Custom(name.removeprefix("CUSTOM:"), shapes, _raw(entry).hex(), absent), present, tuple(entry.outputs))
@@ -36,13 +37,14 @@ def unknown(name: str, entry: Entry) -> list[Node]:
 
 
 def _raw(entry: Entry) -> bytes:
-    return entry.table.CustomOptionsAsNumpy().tobytes() if entry.table.CustomOptionsLength() else b""
+    return bytes(entry.file.numbers(entry.table, "CustomOptions"))
 
 
 def _options(entry: Entry) -> Mapping[str, float]:
     """The numbers in its FlexBuffers map."""
     if not (raw := _raw(entry)):
         return {}
+    require(len(raw) <= _MAX_OPTION_BYTES, f"its options have {len(raw):,} bytes")
     try:
         stored = flexbuffers.GetRoot(raw).AsMap
         pairs = [(key.AsKey, value) for key, value in zip(stored.Keys, stored.Values, strict=True)]
@@ -80,7 +82,7 @@ def _held(entry: Entry, shape: Shape, fill: int = 0) -> Tensor:
     require_dtype(entry.input(0), "input", ("int8", "int16", "uint32", "float32"))
     require(math.prod(shape) <= frames.MAX_SAMPLES, f"its state {list(shape)} is too large")
     name = f"{entry.outputs[0].name}.held"
-    return entry.variables.declare(name, np.full(shape, fill, type_.dtype), type_.quantization)
+    return entry.variables.declare(name, entry.filled(shape, type_.dtype, fill), type_.quantization)
 
 
 def _wait(entry: Entry, runs: int) -> Tensor:

@@ -1,24 +1,26 @@
 """An operator's entry in a .tflite file: its options, and its inputs as tensors or as numbers."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tflite
 
+from microkiln.compiler.frontends import limits
+from microkiln.compiler.frontends.operands import Operands
 from microkiln.compiler.frontends.tflite.allocation import Allocation
+from microkiln.compiler.frontends.tflite.file import File, enum_names
 from microkiln.compiler.frontends.tflite.variables import Variables
-from microkiln.compiler.ir.graph import InvalidNode, Operator
-from microkiln.compiler.ir.tensor import Tensor
+from microkiln.compiler.ir.graph import Operator
+from microkiln.compiler.ir.tensor import Array, Shape, Tensor
 from microkiln.compiler.ops.quantized import Activation, require
 
 Converted = tuple[Operator, tuple[Tensor, ...]]
 
 
-def enum_names(enum: type) -> dict[int, str]:
-    return {value: name for name, value in vars(enum).items() if not name.startswith("_")}
-
-
+_MOST_LISTED = 4 * limits.RANK.most  # axes, or sizes along them
 _ACTIVATIONS: dict[int, Activation] = {
     tflite.ActivationFunctionType.NONE: "none",
     tflite.ActivationFunctionType.RELU: "relu",
@@ -28,9 +30,10 @@ _ACTIVATIONS: dict[int, Activation] = {
 
 
 @dataclass(frozen=True)
-class Entry:
-    """An operator as the file has it. An absent input is None."""
+class Entry(Operands):
+    """An operator as the file has it."""
 
+    file: File
     table: Any
     inputs: Sequence[Tensor | None]
     outputs: Sequence[Tensor]
@@ -52,31 +55,19 @@ class Entry:
         require(options, "its options are missing")
         return options
 
-    def optional(self, index: int) -> Tensor | None:
-        return self.inputs[index] if index < len(self.inputs) else None
-
-    def input(self, index: int) -> Tensor:
-        if (tensor := self.optional(index)) is None:
-            raise InvalidNode(f"its input {index} is missing")
-        return tensor
-
-    def all_inputs(self) -> tuple[Tensor, ...]:
-        """There is at least one."""
-        return tuple(map(self.input, range(len(self.inputs) or 1)))
-
     def integers(self, index: int, role: str, count: int | None = None) -> list[int]:
         """A constant input that becomes an attribute."""
         tensor = self.input(index)
         require(tensor.is_constant or tensor.type.size == 0, f"its {role} input is not constant")
         require(tensor.type.dtype in ("int32", "int64"), f"its {role} input is {tensor.type.dtype}, not int32 or int64")
         require(count in (None, tensor.type.size), f"its {role} input has {tensor.type.size} values, not {count}")
+        require(count or tensor.type.size <= _MOST_LISTED, f"its {role} input has {tensor.type.size} values")
         return tensor.values.ravel().tolist() if tensor.type.size else []
 
-
-def axis_of(axis: int, rank: int) -> int:
-    """A negative axis counts from the end."""
-    require(-rank <= axis < rank, f"its axis {axis} is outside {rank} dimensions")
-    return axis % rank
+    def filled(self, shape: Shape, dtype: str, value: int = 0) -> Array:
+        """For a constant or a variable that the file does not store."""
+        self.file.allowance.spend(limits.CONSTANT_BYTES, math.prod(shape) * np.dtype(dtype).itemsize)
+        return np.full(shape, value, dtype)
 
 
 def fused_activation(options: Any) -> Activation:

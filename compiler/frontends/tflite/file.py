@@ -1,107 +1,147 @@
 """The tables and tensors of a .tflite file, as they are stored."""
 
-import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import tflite
 from flatbuffers.number_types import Int32Flags
 
-from microkiln.compiler.frontends.limits import Allowance
-from microkiln.compiler.frontends.tflite.entry import enum_names
-from microkiln.compiler.ir.tensor import MAX_TENSOR_BYTES, Array, Quantization, Shape, Tensor, TensorType
+from microkiln.compiler.frontends import limits
+from microkiln.compiler.ir.tensor import Array, Quantization, Shape, Tensor, TensorType
 from microkiln.compiler.ir.verifier import InvalidGraph
 
-NUMPY_TYPES = {"bool", "float16", "float32", "float64"} | {f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)}
+
+def enum_names(enum: type) -> dict[int, str]:
+    return {value: name for name, value in vars(enum).items() if not name.startswith("_")}
+
 
 _OPERATOR_NAMES = enum_names(tflite.BuiltinOperator)
 _TYPE_NAMES = {code: name.lower() for code, name in enum_names(tflite.TensorType).items()}
 _INDEX_VECTORS = enum_names(tflite.SparseIndexVector)
-_MAX_RANK = 16
-_MAX_EMPTY_ROWS = 2**20  # of a sparse tensor
+_EMPTY = np.zeros(0, np.uint8)
 _BUILTIN_CODE_SLOT = 10
+_TABLE_FIELDS = 10  # what a table counts as
+_FIELD_CHARACTERS = 16
+_SCALE_BYTES = 64  # of a scale and its zero point in memory
 
 
 class File:
+    """Any number of tables may share one vector or string, so each reading of one is counted."""
+
     def __init__(self, content: bytes) -> None:
         self.content = content
         self.model = tflite.Model.GetRootAs(content)
-        self.allowance = Allowance()
-        self._buffers: dict[int, bytes | None] = {}
+        self.allowance = limits.Allowance()
+
+    def elements(self, table: Any, field: str) -> list[Any]:
+        self.allowance.spend(limits.FIELDS, _TABLE_FIELDS * (count := getattr(table, f"{field}Length")()))
+        return [getattr(table, field)(index) for index in range(count)]
+
+    def numbers(self, table: Any, field: str) -> list[int]:
+        self.allowance.spend(limits.FIELDS, len(values := _vector(table, field)))
+        return list(values.tolist())
+
+    def text(self, raw: bytes | None) -> str:
+        self.allowance.spend(limits.FIELDS, len(raw or b"") // _FIELD_CHARACTERS)
+        return (raw or b"").decode(errors="replace")
 
     def subgraph(self, index: int) -> Any:
-        return element(self.model, "Subgraphs", index, "subgraph")
+        return _element(self.model, "Subgraphs", index, "subgraph")
 
     def operator_name(self, entry: Any) -> str:
-        code = element(self.model, "OperatorCodes", entry.OpcodeIndex(), "operator code")
+        code = _element(self.model, "OperatorCodes", entry.OpcodeIndex(), "operator code")
         # Some tools fill only the newer of the two fields, which `BuiltinCode` ignores where it is below 127.
         number = max(code._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags), code.DeprecatedBuiltinCode())
         if number == tflite.BuiltinOperator.CUSTOM:
-            return f"CUSTOM:{text(code.CustomCode())}"
+            return f"CUSTOM:{self.text(code.CustomCode())}"
         return _OPERATOR_NAMES.get(number, f"BUILTIN_{number}")
+
+    def buffer(self, index: int) -> Array:
+        """Its bytes, uncopied."""
+        buffer = _element(self.model, "Buffers", index, "buffer")
+        if buffer.Offset() > 1:  # stored after the flatbuffer
+            return np.frombuffer(self.content, np.uint8, buffer.Size(), buffer.Offset())
+        return _vector(buffer, "Data")
 
     def tensor(self, subgraph: Any, index: int) -> Tensor:
         """A constant that is sparse comes dense, and one of int4 comes as int8."""
-        entry = element(subgraph, "Tensors", index, "tensor")
-        name, shape = text(entry.Name()) or f"tensor{index}", tuple(numbers(entry, "Shape"))
-        if len(shape) > _MAX_RANK:
-            raise InvalidGraph(f"tensor {name!r} has {len(shape)} dimensions, above the limit of {_MAX_RANK}")
+        self.allowance.spend(limits.FIELDS, _TABLE_FIELDS)
+        entry = _element(subgraph, "Tensors", index, "tensor")
+        name, shape = self.text(entry.Name()) or f"tensor{index}", tuple(self.numbers(entry, "Shape"))
         shape = (1, *shape[1:]) if shape[:1] == (-1,) else shape  # an open batch
+        type_ = TensorType(_TYPE_NAMES.get(entry.Type(), "unknown"), shape, self._quantization(entry.Quantization()))
+        limits.require_bounded(tensor := Tensor(name, type_))
         if min(shape, default=0) < 0:
             raise InvalidGraph(f"tensor {name!r} has the shape {list(shape)}")
-        type_ = TensorType(_TYPE_NAMES.get(entry.Type(), "unknown"), shape, _quantization(entry.Quantization()))
-        if entry.Buffer() == 0 or (raw := self.buffer(entry.Buffer())) is None:
-            return Tensor(name, type_)
+        if not (entry.Buffer() and len(raw := self.buffer(entry.Buffer()))):
+            return tensor
         if type_.dtype == "int4":
-            packed = np.frombuffer(raw, np.int8)
-            raw = (np.stack([packed << 4, packed], 1) >> 4).tobytes()
-            type_ = TensorType("int8", shape, type_.quantization)
-        if type_.dtype not in NUMPY_TYPES:
-            return Tensor(name, type_)
+            self.allowance.spend(limits.CONSTANT_BYTES, 2 * len(raw))
+            packed = raw.view(np.int8)
+            raw, type_ = (np.stack([packed << 4, packed], 1) >> 4).ravel(), replace(type_, dtype="int8")
+        if type_.dtype not in limits.NUMPY_TYPES:
+            return tensor
         if sparsity := entry.Sparsity():
-            if type_.nbytes > MAX_TENSOR_BYTES:
-                raise InvalidGraph(f"tensor {name!r} is {type_}, above the limit of 1 GiB")
-            self.allowance.spend(type_.nbytes)
-            return Tensor(name, type_, _dense(np.frombuffer(raw, type_.dtype), shape, sparsity))
+            self.allowance.spend(limits.CONSTANT_BYTES, type_.nbytes)
+            return Tensor(name, type_, self._densified(self._values(raw, type_.dtype), shape, sparsity))
         if len(raw) < type_.nbytes:
             raise InvalidGraph(f"tensor {name!r} is {type_} but has only {len(raw)} bytes")
-        values = np.frombuffer(raw, type_.dtype, math.prod(shape)).reshape(shape)
-        return Tensor(name, type_, values.view(np.uint8) != 0 if type_.dtype == "bool" else values)
+        return Tensor(name, type_, self._values(raw[: type_.nbytes], type_.dtype).reshape(shape))
 
-    def buffer(self, index: int) -> bytes | None:
-        if index not in self._buffers:
-            buffer = element(self.model, "Buffers", index, "buffer")
-            if buffer.Offset() > 1:  # stored after the flatbuffer
-                self._buffers[index] = self.content[buffer.Offset() : buffer.Offset() + buffer.Size()]
+    def _values(self, raw: Array, dtype: str) -> Array:
+        if dtype != "bool" and (values := raw.view(dtype)).flags.aligned:
+            return values
+        self.allowance.spend(limits.CONSTANT_BYTES, len(raw))
+        return np.asarray(raw != 0) if dtype == "bool" else raw.copy().view(dtype)
+
+    def _quantization(self, entry: Any) -> Quantization | None:
+        if entry is None or not entry.ScaleLength():
+            return None
+        self.allowance.spend(limits.CONSTANT_BYTES, _SCALE_BYTES * max(entry.ScaleLength(), entry.ZeroPointLength()))
+        scales, zero_points = tuple(entry.ScaleAsNumpy().tolist()), tuple(_vector(entry, "ZeroPoint").tolist()) or (0,)
+        if len(scales) == 1:
+            return Quantization(scales, zero_points[:1])
+        zero_points = zero_points * len(scales) if len(zero_points) == 1 else zero_points
+        return Quantization(scales, zero_points, entry.QuantizedDimension())
+
+    def _densified(self, values: Array, shape: Shape, sparsity: Any) -> Array:
+        """The values are the leaves of a tree, with a dense or a compressed level for each axis and block axis."""
+        order, blocked = self.numbers(sparsity, "TraversalOrder"), self.numbers(sparsity, "BlockMap")
+        levels = self.elements(sparsity, "DimMetadata")
+        limits.RANK.require(len(blocked))
+        if sorted(order) != list(range(len(shape) + len(blocked))) or len(levels) != len(order):
+            raise ValueError
+        paths = np.zeros((1, 0), np.int64)
+        for depth, level in enumerate(levels, 1):
+            is_dense = level.Format() == tflite.DimensionType.DENSE
+            count = len(paths) * level.DenseSize() if is_dense else len(_index_vector(level, "ArrayIndices"))
+            self.allowance.spend(limits.CONSTANT_BYTES, paths.itemsize * depth * max(count, 0))
+            if is_dense:
+                counts, steps = np.full(len(paths), level.DenseSize()), np.arange(count) % max(level.DenseSize(), 1)
             else:
-                self._buffers[index] = buffer.DataAsNumpy().tobytes() if buffer.DataLength() else None
-            self.allowance.spend(len(self._buffers[index] or b""))
-        return self._buffers[index]
+                counts = np.diff(_index_vector(level, "ArraySegments")[: len(paths) + 1].astype(np.int64))
+                steps = _index_vector(level, "ArrayIndices")
+            if counts.sum() != len(steps) or steps.min(initial=0) < 0:
+                raise ValueError
+            paths = np.column_stack([paths.repeat(counts, 0), steps])
+        at = [paths[:, order.index(axis)] for axis in range(len(order))]
+        for inner, axis in enumerate(blocked, len(shape)):
+            at[axis] = at[axis] * levels[order.index(inner)].DenseSize() + at[inner]
+        dense = np.zeros(shape, values.dtype)
+        dense[tuple(at[: len(shape)])] = values[: len(paths)]
+        return dense
 
 
-def _dense(values: Array, shape: Shape, sparsity: Any) -> Array:
-    """The stored values are the leaves of a tree, with a dense or a compressed level for each axis and block axis."""
-    order, blocked = numbers(sparsity, "TraversalOrder"), numbers(sparsity, "BlockMap")
-    levels = elements(sparsity, "DimMetadata")
-    if sorted(order) != list(range(len(shape) + len(blocked))) or len(levels) != len(order):
-        raise ValueError
-    paths = np.zeros((1, 0), np.int64)
-    for level in levels:
-        if level.Format() == tflite.DimensionType.DENSE:
-            if not 0 < len(paths) * level.DenseSize() <= min(math.prod(shape), max(len(values), _MAX_EMPTY_ROWS)):
-                raise ValueError
-            counts, steps = np.full(len(paths), level.DenseSize()), np.tile(np.arange(level.DenseSize()), len(paths))
-        else:
-            counts, steps = np.diff(_index_vector(level, "ArraySegments")), _index_vector(level, "ArrayIndices")
-            if counts.sum() != len(steps):
-                raise ValueError
-        paths = np.column_stack([paths.repeat(counts, 0), steps])
-    at = [paths[:, order.index(axis)] for axis in range(len(order))]
-    for inner, axis in enumerate(blocked, len(shape)):
-        at[axis] = at[axis] * levels[order.index(inner)].DenseSize() + at[inner]
-    dense = np.zeros(shape, values.dtype)
-    dense[tuple(at[: len(shape)])] = values[: len(paths)]
-    return dense
+def _element(table: Any, field: str, index: int, what: str) -> Any:
+    count = getattr(table, f"{field}Length")()
+    if not 0 <= index < count:
+        raise InvalidGraph(f"the file is damaged: it refers to {what} {index} but has {count}")
+    return getattr(table, field)(index)
+
+
+def _vector(table: Any, field: str) -> Array:
+    return np.asarray(getattr(table, f"{field}AsNumpy")() if getattr(table, f"{field}Length")() else _EMPTY)
 
 
 def _index_vector(level: Any, field: str) -> Array:
@@ -110,35 +150,4 @@ def _index_vector(level: Any, field: str) -> Array:
         raise ValueError
     vector = getattr(tflite, kind)()
     vector.Init(stored.Bytes, stored.Pos)
-    return np.array(numbers(vector, "Values"), np.int64)
-
-
-def _quantization(entry: Any) -> Quantization | None:
-    if entry is None or not entry.ScaleLength():
-        return None
-    scales = tuple(entry.ScaleAsNumpy().tolist())
-    zero_points = tuple(numbers(entry, "ZeroPoint")) or (0,)
-    if len(scales) == 1:
-        return Quantization(scales, zero_points[:1])
-    return Quantization(
-        scales, zero_points * len(scales) if len(zero_points) == 1 else zero_points, entry.QuantizedDimension()
-    )
-
-
-def element(table: Any, field: str, index: int, what: str) -> Any:
-    count = getattr(table, f"{field}Length")()
-    if not 0 <= index < count:
-        raise InvalidGraph(f"the file is damaged: it refers to {what} {index} but has {count}")
-    return getattr(table, field)(index)
-
-
-def elements(table: Any, field: str) -> list[Any]:
-    return [getattr(table, field)(index) for index in range(getattr(table, f"{field}Length")())]
-
-
-def numbers(table: Any, field: str) -> list[int]:
-    return getattr(table, f"{field}AsNumpy")().tolist() if getattr(table, f"{field}Length")() else []
-
-
-def text(raw: bytes | None) -> str:
-    return (raw or b"").decode(errors="replace")
+    return _vector(vector, "Values")

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from microkiln.compiler.frontends.tflite.file import File, elements, numbers
+from microkiln.compiler.frontends.limits import RANK
+from microkiln.compiler.frontends.tflite.file import File
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Tensor, TensorType
 from microkiln.compiler.ops import Concatenation
@@ -39,7 +40,7 @@ class ListWrite:
 
 
 def list_writes(file: File, subgraph: Any) -> Iterator[ListWrite]:
-    operators = elements(subgraph, "Operators")
+    operators, numbers = file.elements(subgraph, "Operators"), file.numbers
     makers = {index: position for position, each in enumerate(operators) for index in numbers(each, "Outputs")}
     uses = Counter([*(index for each in operators for index in numbers(each, "Inputs")), *numbers(subgraph, "Outputs")])
 
@@ -51,7 +52,7 @@ def list_writes(file: File, subgraph: Any) -> Iterator[ListWrite]:
 
     def is_all(index: int, value: int) -> bool:
         tensor = file.tensor(subgraph, index)
-        return tensor.is_constant and bool((tensor.values == value).all())
+        return tensor.is_constant and tensor.type.size <= RANK.most and bool((tensor.values == value).all())
 
     def require(condition: bool) -> None:
         if not condition:

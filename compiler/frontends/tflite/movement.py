@@ -9,8 +9,10 @@ import numpy as np
 import tflite
 
 from microkiln.compiler import ops
+from microkiln.compiler.frontends.limits import RANK
+from microkiln.compiler.frontends.operands import axis_of, completed
 from microkiln.compiler.frontends.tflite import shapes, slices
-from microkiln.compiler.frontends.tflite.entry import Converted, Entry, axis_of, fused_activation
+from microkiln.compiler.frontends.tflite.entry import Converted, Entry, fused_activation
 from microkiln.compiler.frontends.tflite.shapes import chain, known, shaped
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Shape, Tensor
@@ -24,20 +26,18 @@ from microkiln.compiler.ops.resize import MirrorPad, Resize, ResizeBilinear
 def _reshape(entry: Entry) -> Converted:
     """Any of the three places that give the shape may be absent or stale, so the first that fits is taken."""
     data, target, options = entry.input(0), entry.optional(1), entry.options(tflite.ReshapeOptions)
-    shapes = [list(entry.outputs[0].shape)]
-    if options and options.NewShapeLength():
-        shapes.insert(bool(shapes[0]), options.NewShapeAsNumpy().tolist())
+    listed = [list(entry.outputs[0].shape)]
+    if options and 0 < options.NewShapeLength() <= RANK.most:
+        listed.insert(bool(listed[0]), entry.file.numbers(options, "NewShape"))
     if target and target.is_constant and target.type.size and target.type.dtype in ("int32", "int64"):
-        shapes.insert(0, target.values.ravel().tolist())
-    for shape in shapes:
-        if shape.count(-1) == 1 and 0 not in shape:
-            shape[shape.index(-1)] = data.type.size // -math.prod(shape)
-    return ops.Reshape(tuple(next((each for each in shapes if math.prod(each) == data.type.size), shapes[0]))), (data,)
+        listed.insert(0, entry.integers(1, "shape"))
+    choices = [completed(shape, data.type.size) for shape in listed]
+    return ops.Reshape(next((each for each in choices if math.prod(each) == data.type.size), choices[0])), (data,)
 
 
 def _squeeze(entry: Entry) -> Converted:
     data, options = entry.input(0), entry.options(tflite.SqueezeOptions)
-    listed = options.SqueezeDimsAsNumpy().tolist() if options and options.SqueezeDimsLength() else []
+    listed = entry.file.numbers(options, "SqueezeDims") if options else []
     axes = {axis_of(axis, len(data.shape)) for axis in listed} or {a for a, n in enumerate(data.shape) if n == 1}
     return ops.Reshape(tuple(size for axis, size in enumerate(data.shape) if axis not in axes)), (data,)
 

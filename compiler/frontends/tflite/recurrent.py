@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tflite
 
-from microkiln.compiler.frontends.tflite.entry import Entry, enum_names, fused_activation
+from microkiln.compiler.frontends.tflite.entry import Entry, fused_activation
+from microkiln.compiler.frontends.tflite.file import enum_names
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Quantization, Tensor
 from microkiln.compiler.ops.lstm import UnidirectionalSequenceLstm

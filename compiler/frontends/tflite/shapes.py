@@ -31,10 +31,19 @@ def shaped(tensor: Tensor, shape: Shape) -> Tensor:
 
 def known(values: Array, outputs: Sequence[Tensor]) -> list[Node]:
     """An output that is known already, as a view of a constant."""
-    first = outputs[0]
-    require(first.type.dtype in MOVABLE, f"its output is {first.type.dtype}, which is not supported")
-    constant = Tensor.constant(first.name, values.astype(first.type.dtype), first.type.quantization)
+    constant = Tensor.constant(
+        outputs[0].name, values.astype(_dtype(outputs), copy=False), outputs[0].type.quantization
+    )
     return [Node(Reshape(values.shape), (constant,), tuple(outputs))]
+
+
+def _dtype(outputs: Sequence[Tensor]) -> str:
+    require((dtype := outputs[0].type.dtype) in MOVABLE, f"its output is {dtype}, which is not supported")
+    return dtype
+
+
+def _zeros_like(entry: Entry) -> list[Node]:
+    return known(entry.filled(entry.input(0).shape, _dtype(entry.outputs)), entry.outputs)
 
 
 def _range(entry: Entry) -> list[Node]:
@@ -45,8 +54,10 @@ def _range(entry: Entry) -> list[Node]:
         step and 0 <= (float(limit) - float(start)) / float(step) <= _MAX_RANGE,
         f"it goes from {start} to {limit} by {step}",
     )
-    count = int(np.ceil((limit - start) / step))
-    return known(np.cumsum([start, *[step] * count], dtype=start.dtype)[:count], entry.outputs)
+    count = int(np.ceil((limit - start if start.dtype.kind == "f" else float(limit) - float(start)) / step))
+    steps = entry.filled((count,), start.dtype.name, step)
+    steps[:1] = start
+    return known(np.cumsum(steps, dtype=start.dtype), entry.outputs)
 
 
 def _broadcast_args(entry: Entry) -> list[Node]:
@@ -75,5 +86,5 @@ EXPANSIONS: dict[str, Callable[[Entry], list[Node]]] = {
     "RANGE": _range,
     "RANK": lambda entry: known(np.array(len(entry.input(0).shape)), entry.outputs),
     "SHAPE": lambda entry: known(np.array(entry.input(0).shape), entry.outputs),
-    "ZEROS_LIKE": lambda entry: known(np.zeros(entry.input(0).shape, np.int8), entry.outputs),
+    "ZEROS_LIKE": _zeros_like,
 }

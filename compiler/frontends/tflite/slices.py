@@ -9,7 +9,8 @@ import numpy as np
 import tflite
 
 from microkiln.compiler import ops
-from microkiln.compiler.frontends.tflite.entry import Entry, axis_of
+from microkiln.compiler.frontends.operands import axis_of
+from microkiln.compiler.frontends.tflite.entry import Entry
 from microkiln.compiler.frontends.tflite.shapes import chain, known, shaped
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Quantization, Shape, Tensor, TensorType

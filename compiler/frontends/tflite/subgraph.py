@@ -7,17 +7,17 @@ from functools import cached_property
 
 import numpy as np
 
-from microkiln.compiler.frontends.limits import MAX_DEPTH, MAX_OPERATORS
+from microkiln.compiler.frontends import limits
 from microkiln.compiler.frontends.tflite.allocation import Allocation
 from microkiln.compiler.frontends.tflite.entry import Entry
-from microkiln.compiler.frontends.tflite.file import NUMPY_TYPES, File, elements, numbers
+from microkiln.compiler.frontends.tflite.file import File
 from microkiln.compiler.frontends.tflite.lists import list_writes
 from microkiln.compiler.frontends.tflite.operators import convert
 from microkiln.compiler.frontends.tflite.shapes import shaped
 from microkiln.compiler.frontends.tflite.variables import Variables
 from microkiln.compiler.ir.graph import InvalidNode, Node, Span
-from microkiln.compiler.ir.tensor import MAX_TENSOR_BYTES, Tensor
-from microkiln.compiler.ir.verifier import InvalidGraph, verify_node
+from microkiln.compiler.ir.tensor import Tensor
+from microkiln.compiler.ir.verifier import verify_node
 from microkiln.compiler.ops import Opaque, Reshape
 from microkiln.compiler.ops.quantized import is_quantized, require
 from microkiln.errors import MicrokilnError
@@ -42,29 +42,23 @@ class Context:
     initialized: set[Hashable] = field(default_factory=set)  # by CALL_ONCE
     assigned: set[Hashable] = field(default_factory=set)  # since then
     spectra: dict[Tensor, Tensor] = field(default_factory=dict)  # for a complex tensor, the floats that hold it
-    operators_read: int = 0
 
 
 class Subgraph:
     def __init__(self, context: Context, index: int, variables: Variables, depth: int = 0) -> None:
-        if depth > MAX_DEPTH:
-            raise InvalidGraph(f"its subgraphs nest deeper than the limit of {MAX_DEPTH}")
-        self.context, self.index, self.variables, self.depth = context, index, variables, depth
-        self.table = context.file.subgraph(index)
-        context.operators_read += self.table.OperatorsLength() + bool(depth)
-        if context.operators_read > MAX_OPERATORS:
-            raise InvalidGraph(f"it has more operators than the limit of {MAX_OPERATORS:,}, with its loops unrolled")
-        self.operators = elements(self.table, "Operators")
+        limits.DEPTH.require(depth)
+        self.context, self.file, self.index, self.variables, self.depth = context, context.file, index, variables, depth
+        self.table = self.file.subgraph(index)
+        self.file.allowance.spend(limits.OPERATORS, self.table.OperatorsLength() + bool(depth))
+        self.operators = self.file.elements(self.table, "Operators")
         self.tensors: dict[int, Tensor] = {}
-        self._list_writes = (
-            {each.concatenation: each for each in list_writes(context.file, self.table)} if depth else {}
-        )
+        self._list_writes = {each.concatenation: each for each in list_writes(self.file, self.table)} if depth else {}
         self._skipped = {position for each in self._list_writes.values() for position in each.slices}
 
     def tensor(self, index: int) -> Tensor:
         if index not in self.tensors:
-            tensor = self.context.file.tensor(self.table, index)
-            if self.table.Tensors(index).IsVariable() and tensor.type.dtype in NUMPY_TYPES:
+            tensor = self.file.tensor(self.table, index)
+            if self.table.Tensors(index).IsVariable() and tensor.type.dtype in limits.NUMPY_TYPES:
                 tensor = self.variable((self.index, index), tensor)
             self.tensors[index] = tensor
         return self.tensors[index]
@@ -77,9 +71,7 @@ class Subgraph:
     def variable(self, key: Hashable, like: Tensor) -> Tensor:
         """A new one starts as TensorFlow Lite Micro resets it."""
         if key not in self.context.variables:
-            if like.type.nbytes > MAX_TENSOR_BYTES:
-                raise InvalidGraph(f"variable {like.name!r} is {like.type}, above the limit of 1 GiB")
-            self.context.file.allowance.spend(like.type.nbytes)
+            self.file.allowance.spend(limits.CONSTANT_BYTES, like.type.nbytes)
             zero = like.zero_point if like.type.quantization and like.type.dtype == "int8" else 0
             initial = np.full(like.shape, zero, like.type.dtype)
             self.context.variables[key] = self.variables.declare(like.name, initial, like.type.quantization)
@@ -88,26 +80,27 @@ class Subgraph:
     def call(self, index: int, inputs: Sequence[Tensor], variables: Variables) -> tuple[list[Node], list[Tensor]]:
         """The nodes of another subgraph on these inputs, and its outputs."""
         inner = Subgraph(self.context, index, variables, self.depth + 1)
-        places = numbers(inner.table, "Inputs")
+        places = self.file.numbers(inner.table, "Inputs")
         require(len(places) == len(inputs), f"it gives subgraph {index} {len(inputs)} inputs, not {len(places)}")
-        nodes, given = _relabelled(inputs, [self.context.file.tensor(inner.table, place) for place in places])
+        nodes, given = _relabelled(inputs, [self.file.tensor(inner.table, place) for place in places])
         inner.tensors.update(zip(places, given, strict=True))
         for position, table in enumerate(inner.operators):
             for node in inner.read(position, frozenset()):
                 if isinstance(node.op, Opaque):
-                    name = self.context.file.operator_name(table)
+                    name = self.file.operator_name(table)
                     raise InvalidNode(f"in subgraph {index}, operator {position} ({name}): {node.op.reason}")
                 nodes.append(node)
-        return nodes, [inner.value(place) for place in numbers(inner.table, "Outputs")]
+        return nodes, [inner.value(place) for place in self.file.numbers(inner.table, "Outputs")]
 
     def read(self, position: int, span: Span, allocation: Allocation | None = None) -> list[Node]:
         if position in self._skipped:
             return []
         table = self.operators[position]
-        name, places = self.context.file.operator_name(table), numbers(table, "Outputs")
-        given = [None if index == -1 else self.tensor(index) for index in numbers(table, "Inputs")]
+        name, places = self.file.operator_name(table), self.file.numbers(table, "Outputs")
+        limits.OPERANDS.require(table.InputsLength() + len(places))
+        given = [None if index == -1 else self.tensor(index) for index in self.file.numbers(table, "Inputs")]
         stored = tuple(map(self.tensor, places))
-        entry = Entry(table, given, stored, allocation, self.variables, self.context.custom_operators)
+        entry = Entry(self.file, table, given, stored, allocation, self.variables, self.context.custom_operators)
         try:
             if handler := self.context.handlers.get(name):
                 nodes, outputs = handler(self, entry)
@@ -122,7 +115,7 @@ class Subgraph:
                 drafts = (
                     write.nodes(list(map(self.value, write.operands)), stored[0]) if write else convert(name, entry)
                 )
-                nodes = _settle(drafts, settled, may_fold=not self._widens_weights(name, entry, places))
+                nodes = _settle(drafts, settled, self.file.allowance, not self._widens_weights(name, entry, places))
                 self.variables.follow(settled)
                 outputs = [settled.get(tensor, tensor) for tensor in stored]
         except InvalidNode as reason:
@@ -147,8 +140,9 @@ class Subgraph:
         """Of each tensor, by their names and which input it is to them."""
         readers = defaultdict(list)
         for table in self.operators:
-            for position, index in enumerate(numbers(table, "Inputs")):
-                readers[index].append((self.context.file.operator_name(table), position))
+            name = self.file.operator_name(table)
+            for position, index in enumerate(self.file.numbers(table, "Inputs")):
+                readers[index].append((name, position))
         return readers
 
 
@@ -163,7 +157,9 @@ def _relabelled(tensors: Sequence[Tensor], declared: Sequence[Tensor]) -> tuple[
     return views, results
 
 
-def _settle(drafts: Sequence[Node], settled: dict[Tensor, Tensor], *, may_fold: bool) -> list[Node]:
+def _settle(
+    drafts: Sequence[Node], settled: dict[Tensor, Tensor], allowance: limits.Allowance, may_fold: bool
+) -> list[Node]:
     """Infers each shape again, since stored ones can be stale or absent, and folds what later operators may need as a
     constant: shapes, and weights stored in another type. `settled` gets what each drafted tensor has become."""
     nodes: list[Node] = []
@@ -175,11 +171,15 @@ def _settle(drafts: Sequence[Node], settled: dict[Tensor, Tensor], *, may_fold: 
             tensor if tensor.shape == shape else replace(tensor, type=replace(tensor.type, shape=shape))
             for tensor, shape in zip(draft.outputs, shapes, strict=True)
         )
+        for tensor in results:
+            limits.require_bounded(tensor)
         node = Node(draft.op, inputs, results)
         verify_node(node)
         if may_fold and _folds(node):
+            allowance.fold(node)
             results = _evaluated(node)
         else:
+            allowance.keep(node)
             nodes.append(node)
         settled.update(zip(draft.outputs, results, strict=True))
     return nodes

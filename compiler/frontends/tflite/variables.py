@@ -14,6 +14,7 @@ class Variables:
         self._is_nested = outer is not None
         self._on_entry: dict[Tensor, Tensor] = {}
         self._latest: dict[Tensor, Tensor] = {}
+        self._assigned: list[Tensor] = []
 
     def nested(self) -> "Variables":
         """The same variables, as a branch or a loop's body sees them."""
@@ -43,9 +44,13 @@ class Variables:
     def assign(self, variable: Tensor, value: Tensor) -> None:
         self.on_entry(variable)
         self._latest[variable] = value
+        self._assigned.append(variable)
 
     def follow(self, replacements: Mapping[Tensor, Tensor]) -> None:
-        self._latest = {variable: replacements.get(value, value) for variable, value in self._latest.items()}
+        """For the values that were assigned since the last call."""
+        while self._assigned:
+            value = self._latest[variable := self._assigned.pop()]
+            self._latest[variable] = replacements.get(value, value)
 
     def is_unchanged(self, variable: Tensor) -> bool:
         return variable not in self._latest

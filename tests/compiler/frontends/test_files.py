@@ -11,6 +11,7 @@ from microkiln.errors import Refusal
 from tests.support.environment import CASES, EXAMPLE, needs_litert
 from tests.support.oracle import litert_outputs
 from tests.support.subgraphs import Model
+from tests.support.unusual_files import int4_weights, sparse_weights
 
 CONTENT = EXAMPLE.read_bytes()
 HEX = ",\n".join(", ".join(f"0x{byte:02x}" for byte in CONTENT[at : at + 12]) for at in range(0, len(CONTENT), 12))
@@ -65,32 +66,12 @@ def assert_agrees_with_litert(content, tolerance=0):
 
 @needs_litert
 def test_int4_weights():
-    main, weights = (model := Model()).subgraph(), np.random.default_rng(0).integers(-7, 8, 4 * 2 * 2 * 6)
-    packed = (weights[::2] & 15 | weights[1::2] << 4).astype(np.uint8).tobytes()
-    operands = [
-        main.input("int8", (1, 3, 3, 6), quantization=Quantization((0.5,), (3,))),
-        main.tensor("int4", (4, 2, 2, 6), packed, Quantization((0.25,), (0,))),
-        main.constant([1, -2, 3, -4], "int32", Quantization((0.125,), (0,))),
-    ]
-    output = "int8", (1, 3, 3, 4), None, Quantization((3.0,), (0,))
-    main.outputs(main.add("CONV_2D", operands, output, options="Conv2DOptions", strideH=1, strideW=1))
-    assert_agrees_with_litert(model.content())
+    assert_agrees_with_litert(int4_weights().content())
 
 
 @needs_litert
 def test_sparse_weights_in_blocks():
-    main = (model := Model()).subgraph()
-    weights = main.tensor("float32", (3, 8), np.arange(1, 13, dtype=np.float32).tobytes())
-    rows, blocks, inside = levels = [model.schema.DimensionMetadataT() for _ in range(3)]
-    rows.denseSize, blocks.format, inside.denseSize = 3, model.schema.DimensionType.SPARSE_CSR, 4
-    for field, values in (("arraySegments", [0, 1, 1, 3]), ("arrayIndices", [1, 0, 1])):
-        vars(blocks).update({field: model.schema.Uint8VectorT(), f"{field}Type": 3})
-        getattr(blocks, field).values = values
-    sparsity = main.table.tensors[weights].sparsity = model.schema.SparsityParametersT()
-    sparsity.traversalOrder, sparsity.blockMap, sparsity.dimMetadata = [0, 1, 2], [1], levels
-    dense = main.add("DENSIFY", [weights], ("float32", (3, 8)))
-    main.outputs(main.add("ADD", [main.input("float32", (3, 8)), dense], ("float32", (3, 8))))
-    assert_agrees_with_litert(model.content())
+    assert_agrees_with_litert(sparse_weights().content())
 
 
 @pytest.mark.parametrize("name", ["net_mobile_float_io", "net_uint8_io"])

@@ -3,10 +3,13 @@
 import itertools
 import tracemalloc
 
+import numpy as np
 import pytest
+import tflite
 
 import microkiln
 from microkiln import Port, Tensor, TensorType
+from microkiln.compiler.frontends import limits
 from microkiln.compiler.frontends.c_array import array_in
 from microkiln.compiler.ir.verifier import InvalidGraph
 from microkiln.compiler.project.tflite.flatbuffer import FileOperator, serialize
@@ -67,6 +70,118 @@ def test_many_large_variables():
     assert_refused(model.content(), "limit of 512 MiB")
 
 
+def unary(name, count=1, inputs=1):
+    main = (model := Model()).subgraph()
+    given = [main.input("float32", (1,))] * inputs
+    main.outputs(*(main.add(name, given, ("float32", (1,))) for _ in range(count)))
+    return model, main
+
+
+def many_operands():
+    return unary("ADD_N", inputs=200_001)[0]
+
+
+def many_ports():
+    model, main = unary("NEG")
+    main.table.outputs *= 4096
+    return model
+
+
+def many_dimensions():
+    model, main = unary("NEG")
+    main.table.tensors[0].shape = [1] * 17
+    return model
+
+
+def a_shared_name():
+    """Each of its readings counts."""
+    model, _ = unary("NEG", 100)
+    (code := model.model.operatorCodes[0]).builtinCode = code.deprecatedBuiltinCode = tflite.BuiltinOperator.CUSTOM
+    code.customCode, model.model.subgraphs[0].operators = "a" * 2**20, model.model.subgraphs[0].operators[:1] * 100
+    return model
+
+
+def shared_weights():
+    main = (model := Model()).subgraph()
+    main.outputs(main.add("ADD_N", [main.input("float32", (2**18,))] + [zeros(main, 2**18)] * 513, ("float32", ())))
+    return model
+
+
+def zeros(main, *shape):
+    return main.constant(np.zeros(shape), "float32")
+
+
+def a_large_product():
+    main = (model := Model()).subgraph()
+    main.outputs(main.add("BATCH_MATMUL", [zeros(main, 1025, 1025)] * 2, ("float32", ())))
+    return model
+
+
+def large_zeros():
+    main = (model := Model()).subgraph()
+    main.outputs(main.add("ZEROS_LIKE", [main.input("int8", (2**29,))], ("int64", ())))
+    return model
+
+
+def a_long_empty_tensor():
+    model, main = unary("NEG")
+    main.table.tensors[0].shape = [0, 2**20, 2**20]
+    return model
+
+
+@needs_litert
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (many_operands, "limit of 200,000"),
+        (many_ports, "limit of 4,096"),
+        (many_dimensions, "more dimensions than the limit of 16"),
+        (a_shared_name, "more fields than the limit of 2,000,000"),
+        (shared_weights, "limit of 512 MiB"),
+        (a_large_product, "more steps to compute than the limit of 1,073,741,824"),
+        (large_zeros, "limit of 512 MiB"),
+        (a_long_empty_tensor, "limit of 1 GiB"),
+    ],
+)
+def test_too_much_in_a_small_tflite_file(build, message):
+    assert_refused(build().content(), message)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("y = RNN<hidden_size = 1>(x, w, w)", "limit of 20,000"),
+        ("a = Reshape(z, row)  y = Add(z, a)", "limit of 16,777,216 values"),
+        ('y = Einsum<equation = "ia,ja,ka->">(z, z, z)', "Einsum.*not supported"),
+        ("n = Constant<value_ints = [1100, 1100]>()  a = ConstantOfShape(n)  y = MatMul(a, a)", "more steps"),
+        ("a = Cast<to = 7>(z)  y = ConstantOfShape(a)", "more dimensions than the limit of 16"),
+    ],
+    ids=["steps", "broadcast", "einsum", "product", "rank"],
+)
+def test_too_much_in_a_small_onnx_file(body, message):
+    start = "w = Constant<value = float[1,1,1] {1}>()  row = Constant<value_ints = [1, -1]>()"
+    start += "  column = Constant<value_ints = [60000, 1]>()  z = ConstantOfShape(column)"
+    assert_refused(onnx_file(f"{start} {body}", inputs="float[1000000,1,1] x"), message)
+
+
+def test_onnx_ranks_do_not_double_after_a_refused_node():
+    gathers = " ".join(f"t{n + 1} = Gather(t{n}, t{n})" for n in range(40))
+    assert_refused(onnx_file(f"t0 = BitwiseNot(x) {gathers} y = Neg(t40)", inputs="int64[1,1] x"), "limit of 16")
+
+
+@pytest.mark.parametrize("value", ["value: tensor = @k", "value = float[1] {1}"])
+def test_onnx_constants_count_each_time_that_they_are_inlined(value, monkeypatch):
+    onnx = pytest.importorskip("onnx")
+    constants = " ".join(f"t{n} = Constant<{value}>()" for n in range(10))
+    function = f'<domain: "own", opset_import: ["" : 18]> f <k> (x) => (y) {{ {constants} y = Neg(x) }}'
+    model = onnx.load_model_from_string(onnx_file("y = own.f<k = float[1] {1}>(x) " * 10, function))
+    for node in (model.graph.node[0], model.functions[0].node[0])[: 1 + ("@" not in value)]:
+        node.attribute[0].t.raw_data = bytes(2**16)
+    monkeypatch.setattr(limits, "CONSTANT_BYTES", limits.CONSTANT_BYTES._replace(most=2**19))
+    monkeypatch.delattr("onnx.inliner.inline_local_functions")
+    assert_refused(model.SerializeToString(), "limit of 512 MiB")
+
+
 def test_an_endless_string_takes_no_time():
     with pytest.raises(InvalidGraph, match="no array"):
         array_in(b'"' + b'\\"' * 10**6)
@@ -89,7 +204,7 @@ def test_onnx_functions_that_call_each_other(levels, calls, message):
 
 def test_onnx_fields_are_counted_before_they_are_parsed(monkeypatch):
     content = onnx_file("y = Neg(x) " * 300)
-    monkeypatch.setattr("microkiln.compiler.frontends.onnx.wire._MAX_FIELDS", 1000)
+    monkeypatch.setattr("microkiln.compiler.frontends.limits.FIELDS", limits.FIELDS._replace(most=1000))
     monkeypatch.delattr("onnx.load_model_from_string")
     assert_refused(content, "more fields than the limit of 1,000")
 
@@ -112,7 +227,7 @@ def test_large_onnx_tensors():
 def test_large_external_data(tmp_path):
     onnx = pytest.importorskip("onnx")
     model = onnx.load_model_from_string(onnx_file("y = Add(x, w)"))
-    weights = model.graph.initializer.add(name="w", data_type=onnx.TensorProto.FLOAT, dims=[2**30])
+    weights = model.graph.initializer.add(name="w", data_type=onnx.TensorProto.FLOAT, dims=[2**28])
     weights.data_location = onnx.TensorProto.EXTERNAL
     weights.external_data.add(key="location", value=hollow(tmp_path / "w.bin", 2**32).name)
     (tmp_path / "a.onnx").write_bytes(model.SerializeToString())

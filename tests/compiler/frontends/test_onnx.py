@@ -14,14 +14,10 @@ from microkiln.compiler.passes import optimize
 from microkiln.compiler.reference import evaluate, seeded_inputs
 from microkiln.errors import Refusal
 from tests.support.environment import ROOT, SHARED, needs_shared
-from tests.support.onnx_models import model_of, onnx, quantized, runtime_outputs
-from tests.test_docs import blocks
+from tests.support.manual import block_with
+from tests.support.onnx_cases import LAYERS, LOOP, RESIDUAL
+from tests.support.onnx_models import model_of, onnx, parsed, quantized, runtime_outputs
 
-RESIDUAL = """x[1,3,8,8] A[8,3,3,3] B[8] D[8,1,3,3] E[8,8,1,1] S[8] M[8] V[8] F[5,256] G[5]:
-    a = Conv<pads=[1,1,1,1]>(x, A, B); r = Relu(a)
-    d = Conv<group=8, pads=[1,1,1,1]>(r, D, B); c = Clip(d, <0.>, <6.>); s = Add(c, r)
-    g = GlobalAveragePool(s); e = Conv(g, E); h = Sigmoid(e); m = Mul(s, h); k = Concat<axis=1>(m, r)
-    p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(k); f = Flatten(p); y = Gemm<transB=1>(f, F, G)"""
 CONVERSIONS = {"QUANTIZE", "DEQUANTIZE", "RESHAPE", "TRANSPOSE"}
 
 
@@ -74,21 +70,6 @@ def test_a_quantised_network_is_all_integers(tmp_path, form, activations, weight
     assert [node.op for node in parse_graph(str(graph)).nodes] == [node.op for node in graph.nodes]
 
 
-LAYERS = [
-    "W[4,4,3,3] B[4]: y = ConvTranspose<strides=[2,2]>(x, W, B)",
-    "W[5,3]: y = MatMul(x, W)",
-    "z[1,4,5,3]: y = MatMul(x, z)",
-    "S[4] B[4] M[4] V[4]: y = BatchNormalization(x, S, B, M, V)",
-    "C[4,1,1]: y = Mul(x, C)",
-    ": y = Softmax<axis=1>(x)",
-    ": y = LeakyRelu(x)",
-    ": a = Sigmoid(x); y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(a)",
-    ": a = Sigmoid(x); p = Pad(a, <0,0,1,0,0,0,0,1>, <.25>); y = AveragePool<kernel_shape=[2,2]>(p)",
-    ': a = Sigmoid(x); y = Resize<mode="linear">(a, , , <1,4,61,9>)',
-    ": a = Sigmoid(x); y = Resize(a, , <1.,1,2,2>)",
-]
-
-
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_quantised_layer_is_within_a_step(tmp_path, layer):
     graph, steps = steps_off(quantize(f"x[1,4,6,5] {layer}", tmp_path, per_channel=True))
@@ -124,10 +105,6 @@ def test_what_has_no_integer_form_stays_float(tmp_path):
     assert in_floats(graph) == {"LOG_SOFTMAX"}
 
 
-def parsed(text):
-    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 18, "mine" : 1]> model {text}')
-
-
 def test_uint8_ports_keep_their_type_and_get_their_scale():
     model = parsed(
         """(uint8[1,2,3,3] x) => (uint8[1,2,3,3] y) <float s = {0.5}, uint8 z = {120}, int64[8] p = {0,0,1,0,0,0,0,1}> {
@@ -138,12 +115,6 @@ def test_uint8_ports_keep_their_type_and_get_their_scale():
     assert {(port.tensor.scale, port.tensor.zero_point) for port in (*graph.inputs, *graph.outputs)} == {(0.5, 120)}
     inputs = [samples[0] for samples in seeded_inputs(graph, 1, 0)]
     np.testing.assert_array_equal(evaluate(graph, inputs)[0], runtime_outputs(model, inputs)[0], strict=True)
-
-
-LOOP = """(float[4,3] x, float[3] h, bool go) => (float[3] last, float[N,3] all)
-    <int64 most = {9}, int64 two = {2}, bool yes = {1}> {
-    last, all = Loop<body = b (int64 i, bool c, float[3] s) => (bool d, float[3] t, float[3] u) {
-        row = Gather(x, i)  m = Mul(s, row)  t = Tanh(m)  u = Neg(t)  d = Less(i, two) }>(most, yes, h) }"""
 
 
 def test_a_loop_of_known_length_is_unrolled():
@@ -172,8 +143,8 @@ def test_the_recipe_in_the_manual(tmp_path, monkeypatch):
     text = "image[1,1,8,8] W[4,1,3,3] F[3,144]: a = Conv(image, W); s = Sigmoid(a); m = Mul(a, s); f = Flatten(m)"
     onnx.save(model_of(f"{text}; y = Gemm<transB=1>(f, F)"), "model.onnx")
     np.save("samples.npy", np.random.default_rng(0).random((9, 1, 8, 8), np.float32))
-    exec(blocks("docs/quantizing.md", "python")[-1], {})
-    assert main(blocks("docs/quantizing.md", "sh")[-1].split()[1:]) == 0
+    exec(block_with("quantize_static("), {})
+    assert main(block_with("run model_int8.onnx").split()[1:]) == 0
 
 
 def test_the_manual_lists_the_operators():
@@ -211,6 +182,25 @@ def test_one_refusal_lists_every_unsupported_node():
     ]
 
 
+def test_the_nodes_after_a_refused_one_are_tried_too():
+    text = "(float[1,1,4,4] x) => (y) { a = Tan(x)  y = MaxPool<kernel_shape=[2,2], dilations=[2,2]>(a) }"
+    with pytest.raises(Refusal, match=r"\(MaxPool\): it is dilated\s+it takes float32\[1,1,4,4\] to .*\[1,1,2,2\]"):
+        load(parsed(text).SerializeToString())
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("ReduceMean<axes = [1.0]>(x)", "its axes must be of integers"),
+        ("Transpose<perm = [1.0, 0.0]>(x)", "its attribute perm has the wrong type"),
+        ("LeakyRelu<alpha = [0.5]>(x)", "its attribute alpha has the wrong type"),
+    ],
+)
+def test_an_attribute_of_the_wrong_type_is_refused(body, reason):
+    with pytest.raises(Refusal, match=reason):
+        load(parsed(f"(float[2,2] x) => (y) {{ y = {body} }}").SerializeToString())
+
+
 def test_a_further_output_is_refused_only_if_it_is_read():
     text = "(float[1,1,4] x) => (float[1,1,3] y) { y, i = MaxPool<kernel_shape=[2]>(x) }"
     assert names(load(parsed(text).SerializeToString())) == {"MAX_POOL_2D": 1}
@@ -240,20 +230,6 @@ def test_external_data_stays_in_the_models_folder(tmp_path):
         path.write_bytes(model.SerializeToString())
         with pytest.raises(Refusal, match="is outside the model's folder"):
             load(path)
-
-
-def test_damage_is_refused_or_harmless(tmp_path):
-    text = "x[1,2,4,4] W[2,2,1,1] F[8,2]: a = Conv(x, W); p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(a)"
-    content = quantize(f"{text}; f = Reshape(p, <1,-1>); y = Gemm(f, F)", tmp_path).SerializeToString()
-    generator, refused = np.random.default_rng(0), 0
-    for _ in range(300):
-        damaged = bytearray(content)
-        damaged[generator.integers(1, len(content))] = generator.choice([0, 1, 7, 127, 255])
-        try:
-            optimize(load(damaged))
-        except Refusal:
-            refused += 1
-    assert refused > 100
 
 
 def test_without_the_package_the_refusal_says_how_to_get_it(monkeypatch):

@@ -7,23 +7,8 @@ import microkiln
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.reference import evaluate, seeded_inputs
 from microkiln.errors import Refusal
-from tests.support.onnx_models import model_of, onnx, runtime_outputs
-
-DENSE = """x[1,4,24] A[24,32] B[32] C[24,32] D[5,128] E[5]:
-    a = MatMul(x, A); b = Add(a, B); c = MatMul(x, C); m = Mul(b, c); f = Flatten(m); y = Gemm<transB=1>(f, D, E)"""
-IMAGE = "x[1,3,6,6] A[8,3,3,3] B[8] D[8,1,3,3]: a = Conv(x, A, B); r = Relu(a); y = Conv<group=8>(r, D)"
-LSTM = 'x[4,1,6] A[2,32,6] R[2,32,8] B[2,64]: y = LSTM<hidden_size=8, direction="bidirectional">(x, A, R, B)'
-EMBEDDING = "x[3,9] E[9,16] A[16,8]: i = ArgMax<axis=1>(x); e = Gather(E, i); y = MatMul(e, A)"
-PRODUCT = "x[4,16] w[16,4]: y = MatMul(x, w)"
-
-
-def dynamic(text, folder, weights="QInt8", **options):
-    from onnxruntime import quantization
-
-    onnx.save(model_of(text), folder / "float.onnx")
-    kind = quantization.QuantType[weights]
-    quantization.quantize_dynamic(folder / "float.onnx", folder / "int.onnx", weight_type=kind, **options)
-    return onnx.load(folder / "int.onnx")
+from tests.support.onnx_cases import CONVOLUTIONS, DENSE, EMBEDDING, LSTM, PRODUCT
+from tests.support.onnx_models import dynamic, onnx, runtime_outputs
 
 
 @pytest.mark.parametrize(
@@ -32,7 +17,7 @@ def dynamic(text, folder, weights="QInt8", **options):
         (DENSE, {}, "MatMulInteger", {"int8"}),
         (DENSE, {"per_channel": True}, "MatMulInteger", {"int8"}),
         (DENSE, {"per_channel": True, "weights": "QUInt8"}, "MatMulInteger", {"float32"}),
-        (IMAGE, {"weights": "QUInt8"}, "ConvInteger", {"float32"}),
+        (CONVOLUTIONS, {"weights": "QUInt8"}, "ConvInteger", {"float32"}),
         (LSTM, {}, "DynamicQuantizeLSTM", set()),
         (LSTM, {"per_channel": True, "weights": "QUInt8"}, "DynamicQuantizeLSTM", set()),
         (EMBEDDING, {}, "MatMulInteger", {"int8"}),

@@ -1,7 +1,5 @@
-import contextlib
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import tflite
 
@@ -119,17 +117,6 @@ def test_a_truncated_file_is_refused():
     for size in range(8, len(content) - 16, 211):
         with pytest.raises(Refusal, match="truncated or damaged"):
             microkiln.load(content[:size])
-
-
-def test_a_damaged_file_is_refused_or_compiled():
-    content, generator, compiled = EXAMPLE.read_bytes(), np.random.default_rng(0), 0
-    for _ in range(150):
-        damaged = np.frombuffer(content, np.uint8).copy()
-        damaged[generator.integers(len(content), size=12)] = generator.choice([0, 1, 2, 127, 128, 255], 12)
-        with contextlib.suppress(Refusal):
-            microkiln.compile(damaged.tobytes(), "mps2-an386", project="sources")
-            compiled += 1
-    assert 0 < compiled < 150
 
 
 def test_an_open_height_is_refused_and_not_taken_as_1():

@@ -4,27 +4,13 @@ import numpy as np
 import pytest
 
 import microkiln
-from microkiln.compiler.ir.tensor import Quantization
 from microkiln.compiler.reference import evaluate, seeded_inputs
 from microkiln.errors import Refusal
-from tests.support.environment import needs_litert
+from tests.support.environment import needs_litert, needs_tflite_micro
 from tests.support.oracle import micro_outputs
-from tests.support.subgraphs import Model
+from tests.support.unusual_files import compressed
 
-compression = pytest.importorskip("tflite_micro").compression
-pytestmark = [needs_litert, pytest.mark.filterwarnings("ignore:Compression of tensor")]
-
-
-def compressed(weights, bits, axis):
-    """A model that joins its input to the weights."""
-    main, dtype = (model := Model()).subgraph(), weights.dtype.name
-    scale = Quantization((0.5,), (0,)) if dtype != "float32" else None
-    parts = [main.constant(weights, dtype, scale), main.input(dtype, weights.shape, quantization=scale)]
-    joined = dtype, (2 * len(weights), *weights.shape[1:]), None, scale
-    main.outputs(main.add("CONCATENATION", parts, joined, options="ConcatenationOptions", axis=0))
-    mode = compression.spec.PerTensor() if axis is None else compression.spec.PerChannel(axis)
-    wanted = compression.SpecBuilder().add_tensor(0, parts[0]).with_lut(bits, mode).build()
-    return bytes(compression.compress(model.content(), wanted))
+pytestmark = [needs_litert, needs_tflite_micro, pytest.mark.filterwarnings("ignore:Compression of tensor")]
 
 
 @pytest.mark.parametrize(

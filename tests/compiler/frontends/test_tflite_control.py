@@ -11,8 +11,18 @@ from tests.support.checks import assert_matches_reference
 from tests.support.environment import CASES, needs_litert
 from tests.support.oracle import litert_outputs
 from tests.support.subgraphs import Model
+from tests.support.unusual_files import (
+    COUNT,
+    TRUTH,
+    VECTOR,
+    branching,
+    counting_down,
+    growing,
+    loop,
+    nested_loops,
+    swapping,
+)
 
-VECTOR, COUNT, TRUTH = ("float32", (4,)), ("int32", (1,)), ("bool", (1,))
 VECTORS = np.random.default_rng(0).integers(-8, 8, (6, 4)).astype(np.float32)
 COUNTS = np.array([[3], [0], [1], [5], [2], [4]], np.int32)
 
@@ -26,87 +36,19 @@ def assert_agrees(model, *inputs):
     return graph
 
 
-def with_variables(model, main, **initial):
-    once = model.subgraph()
-    for name, values in initial.items():
-        once.add("ASSIGN_VARIABLE", [once.handle(name), once.constant(values, "float32")])
-    main.add("CALL_ONCE", [], options="CallOnceOptions", initSubgraphIndex=once.index)
-
-
-def accumulate(graph, name, value):
-    total = graph.add("ADD", [graph.add("READ_VARIABLE", [handle := graph.handle(name)], VECTOR), value], VECTOR)
-    graph.add("ASSIGN_VARIABLE", [handle, total])
-    return total
-
-
-def counting_down(model, *others):
-    condition = model.subgraph()
-    left = condition.input(*COUNT)
-    for type_ in others:
-        condition.input(*type_)
-    condition.outputs(condition.add("GREATER", [left, condition.constant([0], "int32")], TRUTH))
-    return condition.index
-
-
-def loop(graph, condition, body, inputs, *types):
-    return graph.add(
-        "WHILE", inputs, *types, options="WhileOptions", condSubgraphIndex=condition, bodySubgraphIndex=body
-    )
-
-
 @needs_litert
 def test_variables_that_swap_or_take_the_input():
-    main = (model := Model()).subgraph()
-    with_variables(model, main, a=[1, 2, 3, 4], b=[5, 5, 5, 5], c=[0, 0, 0, 0], fixed=[9, 8, 7, 6])
-    x, handles = main.input(*VECTOR), [main.handle(name) for name in ("a", "b", "c", "fixed")]
-    a, b, c, fixed = (main.add("READ_VARIABLE", [handle], VECTOR) for handle in handles)
-    for handle, value in zip(handles, (b, a, x), strict=False):
-        main.add("ASSIGN_VARIABLE", [handle, value])
-    main.outputs(main.add("MUL", [a, fixed], VECTOR), c, accumulate(main, "c", b))
-    assert len(assert_agrees(model, VECTORS).states) == 3  # and a constant
+    assert len(assert_agrees(swapping(), VECTORS).states) == 3  # and a constant
 
 
 @needs_litert
 def test_a_branch_changes_a_variable():
-    main = (model := Model()).subgraph()
-    with_variables(model, main, total=[1, 1, 1, 1])
-    then, otherwise = model.subgraph(), model.subgraph()
-    then.outputs(accumulate(then, "total", then.input(*VECTOR)), then.constant([1, 2, 3, 4], "float32"))
-    otherwise.outputs(given := otherwise.input(*VECTOR), otherwise.add("NEG", [given], VECTOR))
-    x, count = main.input(*VECTOR), main.input(*COUNT)
-    large = main.add("GREATER", [count, main.constant([1], "int32")], TRUTH)
-    branches = {"thenSubgraphIndex": then.index, "elseSubgraphIndex": otherwise.index}
-    results = main.add("IF", [large, x], VECTOR, VECTOR, options="IfOptions", **branches)
-    main.outputs(*results, main.add("READ_VARIABLE", [main.handle("total")], VECTOR))
-    assert_agrees(model, VECTORS, COUNTS)
+    assert_agrees(branching(), VECTORS, COUNTS)
 
 
 @needs_litert
 def test_nested_loops_whose_steps_depend_on_the_input():
-    main = (model := Model()).subgraph()
-    with_variables(model, main, total=[0, 0, 0, 0])
-    inner, outer = model.subgraph(), model.subgraph()
-    left, a, b = inner.input(*COUNT), inner.input(*VECTOR), inner.input(*VECTOR)
-    accumulate(inner, "total", a)
-    inner.outputs(inner.add("SUB", [left, inner.constant([1], "int32")], COUNT), b, inner.add("ADD", [a, b], VECTOR))
-    left, a, step = outer.input(*COUNT), outer.input(*VECTOR), outer.input(*VECTOR)
-    types, condition = (COUNT, VECTOR, VECTOR), counting_down(model, VECTOR, VECTOR)
-    _, a, _ = loop(outer, condition, inner.index, [left, a, step], *types)
-    outer.outputs(outer.add("SUB", [left, outer.constant([1], "int32")], COUNT), a, step)
-    operands = [main.input(*COUNT), main.input(*VECTOR), main.constant([1, 0, -1, 2], "float32")]
-    results = loop(main, counting_down(model, VECTOR, VECTOR), outer.index, operands, *types)
-    main.outputs(results[1], main.add("READ_VARIABLE", [main.handle("total")], VECTOR))
-    assert_agrees(model, COUNTS, VECTORS)
-
-
-def growing(steps):
-    main, body = (model := Model()).subgraph(), model.subgraph()
-    left, items = body.input(*COUNT), body.input(*VECTOR)
-    doubled = body.add("CONCATENATION", [items, items], ("float32", (8,)), options="ConcatenationOptions", axis=0)
-    body.outputs(body.add("SUB", [left, body.constant([1], "int32")], COUNT), doubled)
-    operands = [main.input(*COUNT) if steps is None else main.constant([steps], "int32"), main.input(*VECTOR)]
-    main.outputs(loop(main, counting_down(model, VECTOR), body.index, operands, COUNT, VECTOR)[1])
-    return model
+    assert_agrees(nested_loops(), COUNTS, VECTORS)
 
 
 @needs_litert
@@ -162,6 +104,15 @@ def test_a_strided_slice_at_computed_indices(masks, count, shape):
     main.outputs(main.add("STRIDED_SLICE", operands, ("float32", shape), options="StridedSliceOptions", **masks))
     generator = np.random.default_rng(0)
     assert_agrees(model, generator.random((8, 3, 4, 5), np.float32), generator.integers(-3, 3, (8, count), np.int32))
+
+
+@needs_litert
+def test_a_first_value_that_nothing_computes_is_refused():
+    model = swapping()
+    once = model.model.subgraphs[1]
+    once.tensors[once.operators[1].inputs[1]].buffer = 0
+    with pytest.raises(Refusal, match="is read before anything writes it"):
+        microkiln.load(model.content())
 
 
 @needs_litert

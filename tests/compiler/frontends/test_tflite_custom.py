@@ -12,6 +12,7 @@ import microkiln
 from microkiln.cli.main import main
 from microkiln.compiler.project.tflite.flatbuffer import FileOperator
 from tests.support.environment import needs_host_gcc, needs_litert
+from tests.support.manual import block_with
 from tests.support.streaming_files import (
     ABSENT,
     FORMS,
@@ -21,7 +22,6 @@ from tests.support.streaming_files import (
     random_layers,
     tensor,
 )
-from tests.test_docs import blocks
 
 pytestmark = needs_litert
 
@@ -184,7 +184,7 @@ def test_the_manuals_function_runs_in_firmware(tmp_path, capsys):
     assert main(["build", str(tmp_path)]) == 2
     assert "microkiln_custom_Negate" in capsys.readouterr().err
     (tmp_path / "app").mkdir(exist_ok=True)
-    (tmp_path / "app" / "negate.c").write_text(*blocks("docs/custom-operators.md", "c"))
+    (tmp_path / "app" / "negate.c").write_text(block_with("int microkiln_custom_Negate"))
     assert main(["build", str(tmp_path)]) == 0
     assert main(["run", str(tmp_path / "build" / "firmware.elf"), "--board", "mps2-an386"]) == 0
     assert "PASS" in capsys.readouterr().out

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import microkiln
-from microkiln.compiler.ir.tensor import Quantization
 from microkiln.compiler.reference import seeded_inputs
 from microkiln.errors import Refusal
 from tests.support.checks import assert_matches_reference
 from tests.support.environment import needs_litert
 from tests.support.oracle import litert_outputs
 from tests.support.subgraphs import Model
+from tests.support.unusual_files import one_hot_and_sign, parts_of_a_spectrum, spectra, top_k
 
 pytestmark = needs_litert
 
@@ -25,42 +25,18 @@ def assert_agrees(model, tolerance=0):
     return graph, inputs
 
 
-def add_top_k(main, dtype, count, scale=None):
-    operands = [main.input(dtype, (2, 3, 9), quantization=scale), main.constant(count, "int32")]
-    return main.add("TOPK_V2", operands, (dtype, (2, 3, count), None, scale), ("int32", (2, 3, count)))
-
-
 def test_top_k():
-    main, scale = (model := Model()).subgraph(), Quantization((0.5,), (3,))
-    forms = ("float32", 4), ("int8", 1, scale), ("uint8", 9, scale), ("int64", 3)
-    main.outputs(*(output for form in forms for output in add_top_k(main, *form)))
-    graph, inputs = assert_agrees(model)
+    graph, inputs = assert_agrees(top_k())
     inputs[0][inputs[0] > 0] = np.nan
     assert_matches_reference(graph, "mps2-an386", inputs=inputs)
 
 
 def test_one_hot_and_sign():
-    main = (model := Model()).subgraph()
-    operands = [main.input("int32", (2, 3)), main.constant(5, "int32"), *(main.constant(v, "float32") for v in (7, -1))]
-    shapes = {-1: (2, 3, 5), 0: (5, 2, 3), 1: (2, 5, 3)}
-    hot = [main.add("ONE_HOT", operands, ("float32", s), options="OneHotOptions", axis=a) for a, s in shapes.items()]
-    main.outputs(
-        *hot, *(main.add("SIGN", [main.input(dtype, (20,))], (dtype, (20,))) for dtype in ("float32", "int32"))
-    )
-    assert_agrees(model)
-
-
-def spectra(main, samples):
-    operands = [main.input("float32", (3, 1, samples)), main.constant([1, 16], "int32")]
-    spectrum = main.add("RFFT2D", operands, ("complex64", (3, 1, 9)))
-    return main.add("RESHAPE", [spectrum, main.constant([-1, 9], "int32")], ("complex64", (3, 9)))
+    assert_agrees(one_hot_and_sign())
 
 
 def test_the_parts_of_a_spectrum():
-    main = (model := Model()).subgraph()
-    sizes = {"COMPLEX_ABS": 16, "REAL": 11, "IMAG": 20}
-    main.outputs(*(main.add(name, [spectra(main, size)], ("float32", (3, 9))) for name, size in sizes.items()))
-    assert_agrees(model, 1e-4)
+    assert_agrees(parts_of_a_spectrum(), 1e-4)
 
 
 def test_a_complex_output_is_refused():

@@ -1,6 +1,5 @@
 """The forms of supported operators that are refused, and those that become several nodes."""
 
-import contextlib
 from dataclasses import replace
 
 import numpy as np
@@ -70,17 +69,3 @@ def test_a_split_is_inspected_as_one_operator():
 def test_every_operator_can_be_printed_and_parsed():
     graph = microkiln.load(file_of([node for form in FORMS for node in random_file_nodes(*form, 2, seed=2)]))
     assert [node.op for node in parse_graph(str(graph)).nodes] == [node.op for node in graph.nodes]
-
-
-def test_a_damaged_operator_is_refused_or_compiled():
-    generator, compiled, tried = np.random.default_rng(0), 0, 0
-    for form in FORMS:
-        content = file_of(random_file_nodes(*form, 1, seed=3))
-        for _ in range(12):
-            damaged = np.frombuffer(content, np.uint8).copy()
-            damaged[generator.integers(len(content), size=2)] = generator.choice([0, 1, 2, 127, 128, 255], 2)
-            tried += 1
-            with contextlib.suppress(Refusal):
-                microkiln.compile(damaged.tobytes(), "host", project="sources")
-                compiled += 1
-    assert 0 < compiled < tried
