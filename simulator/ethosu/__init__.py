@@ -3,6 +3,7 @@
 from microkiln.boards.ethosu.stream import Payload, parse_payload
 from microkiln.boards.ethosu.timeline import OperationTiming, Timing
 from microkiln.simulator.ethosu.checker import check
+from microkiln.simulator.ethosu.checker.bounds import require_inside
 from microkiln.simulator.ethosu.checker.findings import Finding, Rule, require_no_findings
 from microkiln.simulator.ethosu.device import EthosU, Job, NpuMemory
 from microkiln.simulator.ethosu.disassembler import disassemble
@@ -33,6 +34,7 @@ __all__ = [
     "load_stream",
     "model_regions",
     "parse_payload",
+    "require_inside",
     "require_no_findings",
     "run_program",
     "time_program",

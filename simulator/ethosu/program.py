@@ -15,6 +15,7 @@ MAX_ELEMENTS = 1 << 24
 MAX_TAPS = 1 << 16
 MAX_CHANNELWISE_MACS = 1 << 30
 MAX_CONV_MACS = 1 << 34
+MAX_STREAM_WORK = 1 << 30  # in elements, of all its operations
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def load_payload(payload: bytes) -> Program:
 @lru_cache(maxsize=32)  # firmware runs the same few streams again and again
 def load_stream(config: NpuConfig, stream: bytes) -> Program:
     registers = Registers(config)
-    steps: list[Step] = []
+    steps, work = list[Step](), 0
     for offset, command in parse_commands(stream):
         if command.opcode.sets_register:
             registers.set(command)
@@ -53,6 +54,8 @@ def load_stream(config: NpuConfig, stream: bytes) -> Program:
         else:
             with at_command(offset):
                 steps.append(Step(offset, _operation(registers, command)))
+            if (work := work + _work(steps[-1].operation)) > MAX_STREAM_WORK:
+                raise unmodelled(f"a stream with more work than the limit of {MAX_STREAM_WORK:,} elements")
     raise corrupt_stream(f"it ends after {len(stream)} bytes without a STOP")
 
 
@@ -74,6 +77,14 @@ def _operation(registers: Registers, command: Command) -> Operation:
     kernel = registers.kernel(command)
     _require_reasonable_size(kernel)
     return kernel
+
+
+def _work(operation: Operation) -> int:
+    """Roughly what it takes to check and to run it. Matrix products are cheap, and steps in Python dear."""
+    if isinstance(operation, Kernel):
+        macs = operation.macs // (64 if operation.kind is Kind.CONV else 4)
+        return 2048 + operation.ifm.shape.volume + operation.ofm.shape.volume + macs
+    return 2048 + (64 * operation.rows if isinstance(operation, Transfer) else 0)
 
 
 def _require_reasonable_size(kernel: Kernel) -> None:

@@ -10,20 +10,21 @@ from microkiln.boards.ethosu.operations import SHRAM, FeatureMap, Kernel, Transf
 from microkiln.simulator.ethosu.checker.accesses import Access
 from microkiln.simulator.ethosu.checker.findings import Problem, Rule
 from microkiln.simulator.ethosu.footprint import element_offsets
+from microkiln.simulator.ethosu.memory import Region
 
 
 def check_bounds(accesses: list[Access]) -> Iterator[Problem]:
     for access in accesses:
-        region = access.region
-        name = "SHRAM" if access.place.region == SHRAM else f"region {access.place.region}"
-        low, high = access.footprint.low - region.base, access.footprint.high - region.base
-        if low < 0 or high > region.size:
-            yield (
-                Rule.OUTSIDE_REGION,
-                f"its {access.role} spans bytes {low} to {high} of {name}, which has {region.size}",
-            )
-        if access.is_write and not region.writable:
-            yield Rule.CONSTANT_WRITE, f"its {access.role} is in {name}, which is read-only"
+        low, high = (end - access.region.base for end in (access.footprint.low, access.footprint.high))
+        yield from outside_region(access.role, access.is_write, access.place.region, access.region, low, high)
+
+
+def outside_region(role: str, is_write: bool, number: int, region: Region, low: int, high: int) -> Iterator[Problem]:
+    name = "SHRAM" if number == SHRAM else f"region {number}"
+    if low < 0 or high > region.size:
+        yield Rule.OUTSIDE_REGION, f"its {role} spans bytes {low} to {high} of {name}, which has {region.size}"
+    if is_write and not region.writable:
+        yield Rule.CONSTANT_WRITE, f"its {role} is in {name}, which is read-only"
 
 
 def check_alignment(config: NpuConfig, operation: Kernel | Transfer, accesses: list[Access]) -> Iterator[Problem]:

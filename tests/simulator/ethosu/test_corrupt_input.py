@@ -9,8 +9,19 @@ import pytest
 
 from microkiln.boards.ethosu.commands import Command, Opcode, encode_payload, encode_stream
 from microkiln.boards.ethosu.operations import Kind
-from microkiln.errors import MicrokilnError
-from microkiln.simulator.ethosu import BufferBus, check, disassemble, estimate, execute, load_payload, load_stream
+from microkiln.errors import CheckFailed, MicrokilnError, Refusal
+from microkiln.simulator.ethosu import (
+    BufferBus,
+    check,
+    disassemble,
+    estimate,
+    execute,
+    load_payload,
+    load_stream,
+    model_regions,
+    parse_payload,
+    require_inside,
+)
 from tests.support import vela
 from tests.support.environment import needs_vela
 from tests.support.npu_streams import STOP, U55, elementwise, forcing
@@ -107,3 +118,19 @@ def test_flipped_bits(name):
         except MicrokilnError as error:
             outcomes[error.code] += 1
     assert outcomes.keys() >= {"ran", "npu-stream", "bus-fault"}
+
+
+@pytest.mark.parametrize("registers", [{}, {"ACTIVATION": 3}, {"OFM_HEIGHT_M1": 65535, "OFM_WIDTH_M1": 65535}])
+def test_a_stream_is_kept_inside_even_where_it_cannot_be_run(registers):
+    def payload(**more):
+        return parse_payload(stream_of(*elementwise(Kind.ADD, (1, 2, 8), **registers, **more)))
+
+    require_inside(payload(), model_regions(0, 2**24))
+    with pytest.raises(CheckFailed, match=r"its output spans bytes 0 to .* of region 2, which has 15"):
+        require_inside(payload(OFM_REGION=2, OFM_BASE0=0), model_regions(0, 2**24, 15))
+
+
+def test_a_few_bytes_cannot_ask_for_days_of_work():
+    *registers, start = elementwise(Kind.ABS, (4096, 4096, 1))
+    with pytest.raises(Refusal, match="more work than the limit of 1,073,741,824"):
+        load_payload(stream_of(*registers, *[start] * 100))
