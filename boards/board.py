@@ -16,6 +16,7 @@ Name = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9_.+-]*\Z", m
 Identifier = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z][A-Za-z0-9_]*\Z", max_length=64)]
 Target = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9_.:/@=-]*\Z")]
 Address = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
+Pages = Annotated[tuple[Address, ...], msgspec.Meta(max_length=256)]
 Positive = Annotated[int, msgspec.Meta(gt=0)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**24)]
 
@@ -88,7 +89,7 @@ class Board(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     default_engine: Literal["unicorn", "qemu"] = "unicorn"
     secure_alias: Address | None = None  # every memory and device appears again this much higher
     uart: Address | None = None  # of the console, a CMSDK APB UART
-    inert_pages: tuple[Address, ...] = ()  # devices that firmware may set up, to no effect
+    inert_pages: Pages = ()  # devices that firmware may set up, to no effect
     npu: Npu | None = None
     second_core: SecondCore | None = None
     memories: tuple[Memory, ...] = msgspec.field(name="memory", default=())

@@ -25,6 +25,7 @@ _Table: TypeAlias = dict[str, Any]
 SCHEMA = 1
 _MAX_FILE_BYTES = 2**20
 _MAX_HEIRS = 16
+_MAX_MEMORIES = 64  # in one file
 _CATALOG = Path(__file__).with_name("catalog")
 _TABLES: dict[str, type[msgspec.Struct]] = {
     "": Board,
@@ -168,6 +169,8 @@ def _memories(path: Path, inherited: list[_Table], own: object) -> list[_Table]:
     """They merge by name. One that says what it holds takes that from any inherited one."""
     if not (isinstance(own, list) and all(isinstance(each, dict) for each in own)):
         _refuse(path, "each `memory` is a table that begins with [[memory]]")
+    if len(own) > _MAX_MEMORIES:
+        _refuse(path, f"it has more memories than the limit of {_MAX_MEMORIES}")
     names, held = [each.get("name") for each in own], [each["holds"] for each in own if "holds" in each]
     merged = {each["name"]: each | ({"holds": None} if each.get("holds") in held else {}) for each in inherited}
     for name, memory in zip(names, own, strict=True):

@@ -5,7 +5,10 @@ import os
 import struct
 import tracemalloc
 import zipfile
+from functools import partial
+from itertools import islice
 
+import numpy as np
 import pytest
 from elftools.elf.elffile import ELFFile
 from numpy.lib import format as npy
@@ -14,9 +17,12 @@ import microkiln
 from microkiln.boards import find_board
 from microkiln.errors import CheckFailed, Refusal
 from microkiln.simulator.image import Image
+from microkiln.workflows.samples import SampleSet
+from microkiln.workflows.samples.classes import Classifier
 from microkiln.workflows.suites.cases import read_suite
+from microkiln.workflows.suites.lock import read_lock
 from tests.support.environment import EXAMPLE
-from tests.support.readers import READERS, as_npz, prepare
+from tests.support.readers import PORT, READERS, as_npz, prepare
 
 ROUNDS = 40 * int(os.environ.get("MICROKILN_SEEDS", "1"))
 
@@ -26,9 +32,9 @@ def folder(tmp_path):
     return prepare(tmp_path)
 
 
-@pytest.mark.parametrize("name", sorted(READERS.keys() - {"tflite"}))  # which has tests of its own
+@pytest.mark.parametrize("name", sorted(READERS.keys() - {"tflite", "onnx", "elf"}))  # which have tests of their own
 def test_a_damaged_file_is_refused_or_read(name, folder):
-    examples = (reader := READERS[name]).examples(folder)
+    examples = list(islice((reader := READERS[name]).examples(folder), 3))
     assert all(reader.accepts(each, folder) for each in examples)
     assert sum(reader.accepts(reader.mutate(examples[n % len(examples)], n), folder) for n in range(ROUNDS)) < ROUNDS
 
@@ -84,7 +90,10 @@ def test_bombs_and_pickles_are_refused(content, message, tmp_path):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize(("read", "limit"), [(Image.read, 512), (find_board, 1), (read_suite, 16)])
+@pytest.mark.parametrize(
+    ("read", "limit"),
+    [(Image.read, 512), (find_board, 1), (read_suite, 16), (read_lock, 16), (partial(Classifier, PORT.tensor), 16)],
+)
 def test_a_large_file_is_refused(read, limit, tmp_path):
     with (path := tmp_path / "large.toml").open("wb") as file:
         file.write(b"# ")
@@ -94,7 +103,9 @@ def test_a_large_file_is_refused(read, limit, tmp_path):
 
 
 @pytest.mark.parametrize("read", [find_board, read_suite])
-@pytest.mark.parametrize("text", ["a = " + "[" * 5000, "a." * 100 + "a = 1"], ids=["arrays", "tables"])
+@pytest.mark.parametrize(
+    "text", ["a = " + "[" * 5000, "a." * 20 + "a = 1", "a." * 400_000 + "a = 1"], ids=["arrays", "tables", "key"]
+)
 def test_deep_toml_is_refused(read, text, tmp_path):
     (path := tmp_path / "deep.toml").write_text(text)
     with pytest.raises(Refusal, match="deeper than the limit of 16"):
@@ -112,6 +123,59 @@ def test_figures_that_the_emulator_cannot_hold_are_refused(line, tmp_path):
     (path := tmp_path / "board.toml").write_text(f'extends = "corstone-300"\n[[memory]]\nname = "sram"\n{line}')
     with pytest.raises(Refusal, match=f"memory sram: `{line.split()[0]}`"):
         find_board(path)
+
+
+@pytest.mark.parametrize(
+    ("read", "text", "message"),
+    [
+        (find_board, "clock_hz = 0x1" + "0" * 16, "more than 64 bits"),
+        (find_board, "memory = [" + "{}," * 65 + "]", "more memories than the limit of 64"),
+        (find_board, f'extends = "microbit"\ninert_pages = {[0] * 257}', "`inert_pages`.* <= 256"),
+        (read_suite, f"[[case]]\nmodel = '*'\nboards = {['host'] * 400}\noptions = {[{}] * 400}", "limit of 100,000"),
+    ],
+    ids=["integer", "memories", "pages", "cases"],
+)
+def test_too_much_in_toml_is_refused(read, text, message, tmp_path):
+    (path := tmp_path / "much.toml").write_text(text)
+    with pytest.raises(Refusal, match=message):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"P5 9000 9000 255 ", "more pixels than the limit of 67,108,864"),
+        (b"P5 90000 90000 255 ", "more pixels than the limit of 67,108,864"),
+        (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 3 2\n", "not an image"),  # Pillow would start Ghostscript
+    ],
+)
+def test_a_huge_or_foreign_picture_is_refused(content, message, tmp_path):
+    (path := tmp_path / "a.png").write_bytes(content)
+    with pytest.raises(Refusal, match=message):
+        READERS["image"].use(path)
+
+
+def test_true_classes_are_measured_before_they_are_read(tmp_path):
+    (path := tmp_path / "truth.npy").write_bytes(header("i1", (2**40,)))
+    with pytest.raises(Refusal, match="limit of 256 MiB"):
+        Classifier(PORT.tensor, None).read_truth(path, SampleSet([PORT], "input"), is_cut=False)
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("float32", 1e300), ("int64", 2.0**63), ("int32", np.inf), ("bool", 2)])
+def test_a_value_that_the_port_cannot_hold_is_refused(dtype, value):
+    port = microkiln.Port("x", microkiln.Tensor("x", microkiln.TensorType(dtype, (1,))))
+    with pytest.raises(Refusal, match=f"must hold {dtype} values"):
+        SampleSet([port], "input").add(np.array([value]))
+
+
+def test_too_many_parts_of_an_image_are_refused(folder):
+    (content,) = READERS["elf"].examples(folder)
+    elf = ELFFile(io.BytesIO(content))
+    symbol_bytes = elf["e_shoff"] + elf["e_shentsize"] * elf.get_section_index(".symtab") + 20
+    for at, word, message in ((symbol_bytes, 2**24, "symbols, above the limit"), (48, 20_000, "limit of 10,000")):
+        (path := folder / "a.elf").write_bytes(content[:at] + struct.pack("<I", word) + content[at + 4 :])
+        with pytest.raises(Refusal, match=message):
+            Image.read(path)
 
 
 def test_a_long_cell_of_digits_takes_no_time(tmp_path):

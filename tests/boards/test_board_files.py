@@ -10,11 +10,12 @@ from microkiln.boards import find_board
 from microkiln.compiler.ir.text import parse_graph
 from microkiln.errors import Refusal
 from microkiln.simulator.image import Image
-from tests.support.environment import ARM_TOOLCHAINS, CASES, EXAMPLE, ROOT
+from tests.support.environment import ARM_TOOLCHAINS, CASES, EXAMPLE
+from tests.support.manual import block_with
 from tests.support.projects import console_of
 
 SMALL = CASES / "conv_no_bias.tflite"
-OWN = re.search(r"```toml\n(.*?)```", (ROOT / "docs" / "boards.md").read_text("utf-8"), re.S)[1]
+OWN = block_with('name = "sensor-node"')
 LIKE = 'extends = "nucleo-f746zg"\n'
 MEMORY = f'{LIKE}[[memory]]\nname = "sram"\n'
 

@@ -2,28 +2,25 @@
 
 import math
 import os
-import re
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from microkiln.compiler.ir.graph import Graph, Port
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.reference import seeded_inputs
-from microkiln.errors import Refusal
 from microkiln.workflows.samples import images, tables
 from microkiln.workflows.samples.arrays import PIECE_VALUES, Source, Spool, open_numpy, open_raw
 from microkiln.workflows.samples.conversion import Converter, count_samples, is_quantized
+from microkiln.workflows.samples.files import files_of, refusing
+from microkiln.workflows.samples.keys import Arrays, Sources, by_port, misleading_names, sources_of
 
-Samples = str | os.PathLike[str] | Array | Sequence[ArrayLike] | Mapping[str, ArrayLike]
+__all__ = ["SampleSet", "Samples", "misleading_names", "read_samples"]
 
-_SUFFIXES = (".npz", ".npy", ".bin", *tables.SUFFIXES, *images.SUFFIXES)
+Samples = str | os.PathLike[str] | Arrays
+
 _NOISE_BYTES = 1 << 22  # made at a time
 _FEWEST_NOISY_SAMPLES = 16
 
@@ -72,7 +69,7 @@ class SampleSet:
         hints = misleading_names(self._ports, self._side)
         if not isinstance(given, str | os.PathLike):
             with refusing(f"the {self._side}s", hints):
-                self._add_sources(_sources(given))
+                self._add_sources(sources_of(given))
             return self
         for path in files_of(Path(given)):
             if self._room:
@@ -99,8 +96,8 @@ class SampleSet:
             found = open_numpy(path, opened)
             self._add_sources([found] if isinstance(found, Source) else found)
 
-    def _add_sources(self, given: Sequence[Source] | Mapping[str, Callable[[], Source]]) -> None:
-        sources, room = _by_port(given, self._ports, self._side), self._room
+    def _add_sources(self, given: Sources) -> None:
+        sources, room = by_port(given, self._ports, self._side), self._room
         counts = [
             count_samples(source.dtype.name, source.shape, each.tensor.type, each.what)
             for source, each in zip(sources, self._converters, strict=True)
@@ -161,77 +158,3 @@ class SampleSet:
 def read_samples(given: Samples, ports: Sequence[Port], side: str) -> list[Array]:
     """For values that are already quantised. `side` is "input" or "output"."""
     return SampleSet(ports, side, values="stored").add(given).arrays()
-
-
-def files_of(path: Path) -> list[Path]:
-    """The file, or the samples in a folder and its folders, by name with 2 before 10."""
-    if not path.is_dir():
-        return [path]
-
-    def order(found: Path) -> list[list[str | int]]:
-        parts = (re.split(r"([0-9]+)", part.lower()) for part in found.parts)
-        return [[int(piece) if index % 2 else piece for index, piece in enumerate(part)] for part in parts]
-
-    inside = (each.relative_to(path) for each in sorted(path.rglob("*")) if each.suffix.lower() in _SUFFIXES)
-    found = [each for each in inside if (path / each).is_file() and not any(part[0] == "." for part in each.parts)]
-    if any(each.suffix.lower() in images.SUFFIXES for each in found):  # then a table is only their index
-        found = [each for each in found if each.suffix.lower() not in tables.SUFFIXES]
-    if not found:
-        raise Refusal("bad-samples", f"{path}: the folder has no .npz, .npy, .bin, .csv or image files")
-    return [path / each for each in sorted(found, key=order)]
-
-
-@contextmanager
-def refusing(source: str, hints: Sequence[str] = ()) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise Refusal("bad-samples", f"{source}: {error.strerror or error}") from None
-    except (
-        ValueError,
-        TypeError,
-        EOFError,
-        OverflowError,
-        NotImplementedError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
-        raise Refusal("bad-samples", " ".join([f"{source}: {error}", *hints])) from None
-
-
-def misleading_names(ports: Sequence[Port], side: str) -> list[str]:
-    """The converter may reorder ports that Keras has named by their positions."""
-    numbered = {f"{side}_{index}" for index in range(len(ports))}
-    if numbered != {port.name for port in ports} or all(p.name == f"{side}_{i}" for i, p in enumerate(ports)):
-        return []
-    meanings = ", ".join(
-        f"{side}_{i} is the model's {p.name!r} (tensor {p.tensor.name!r})" for i, p in enumerate(ports)
-    )
-    return [f"Keys go by position in the file, not by this model's own names: {meanings}."]
-
-
-def _sources(
-    given: Array | Sequence[ArrayLike] | Mapping[str, ArrayLike],
-) -> Sequence[Source] | Mapping[str, Callable[[], Source]]:
-    if isinstance(given, Mapping):
-        return {name: partial(Source.of, values) for name, values in given.items()}
-    return [Source.of(values) for values in ([given] if isinstance(given, np.ndarray) else given)]
-
-
-def _by_port(
-    given: Sequence[Source] | Mapping[str, Callable[[], Source]], ports: Sequence[Port], side: str
-) -> Sequence[Source]:
-    if not isinstance(given, Mapping):
-        if len(given) != len(ports):
-            raise ValueError(f"the model has {len(ports)} {side}s, so it needs as many arrays, not {len(given)}")
-        return given
-    chosen = []
-    for index, port in enumerate(ports):
-        keys = list(dict.fromkeys([f"{side}_{index}", port.name, port.tensor.name]))
-        # Keras calls a model's first input "input_1", so a full set of names outranks the numbering.
-        if all(other.name in given for other in ports) and f"{side}_0" not in given:
-            keys = [port.name]
-        if not (present := [key for key in keys if key in given]):
-            raise ValueError(f"no array is called {' or '.join(map(repr, keys))}; there are {sorted(given)}")
-        chosen.append(given[present[0]]())
-    return chosen

@@ -21,7 +21,7 @@ from microkiln.compiler.ir.tensor import Array, Shape, TensorType
 PIECE_VALUES = 1 << 17
 _IN_MEMORY_BYTES = 1 << 22
 _MAX_HEADER_BYTES = 10_000  # as numpy has it, which however reads any header before it measures it
-_MAX_WHOLE_BYTES = 1 << 28  # of an array in Fortran's order, or one that is compressed beyond _MAX_RATIO
+_MAX_WHOLE_BYTES = 1 << 28  # of an array that is read whole, or that is compressed beyond _MAX_RATIO
 _MAX_RATIO = 100
 _MAX_ITEM_BYTES = 1024  # which leaves room for the names of classes
 
@@ -56,6 +56,8 @@ class Source:
         return cls(dtype, shape, take)
 
     def whole(self) -> Array:
+        if math.prod(self.shape) * self.dtype.itemsize > _MAX_WHOLE_BYTES:
+            raise ValueError("it is above the limit of 256 MiB for Fortran's order or for true classes")
         return self.take(math.prod(self.shape)).reshape(self.shape)
 
 
@@ -139,7 +141,5 @@ def _array(file: IO[bytes]) -> Source:
     if min(shape, default=0) < 0 or dtype.shape or dtype.itemsize > _MAX_ITEM_BYTES:
         raise ValueError(f"it holds {dtype} in the shape {list(shape)}, which cannot be samples")
     if is_fortran:
-        if math.prod(shape) * dtype.itemsize > _MAX_WHOLE_BYTES:
-            raise ValueError("it is above the limit of 256 MiB for Fortran's order; save it in C's")
         return Source.of(Source.in_file(file, dtype, shape[::-1]).whole().T)
     return Source.in_file(file, dtype, shape)

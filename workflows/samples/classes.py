@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import cache
 from itertools import dropwhile
 from pathlib import Path
 
@@ -11,9 +12,10 @@ import numpy as np
 
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.workflows.results import Accuracy, Prediction
-from microkiln.workflows.samples import SampleSet, files_of, refusing, tables
+from microkiln.workflows.samples import SampleSet, tables
 from microkiln.workflows.samples.arrays import Source, open_numpy
 from microkiln.workflows.samples.conversion import is_quantized
+from microkiln.workflows.samples.files import files_of, refusing
 from microkiln.workflows.text_files import read_text
 
 Labels = str | os.PathLike[str] | Sequence[str]
@@ -64,7 +66,7 @@ class Classifier:
                 found = found.reshape(len(found), -1).argmax(1)  # one-hot
             if len(found) < len(samples) or (len(found) > len(samples) and not is_cut):
                 raise ValueError(f"it gives the classes of {len(found):,} samples, but there are {len(samples):,}")
-            return np.array([self._class_of(str(each)) for each in found.ravel()[: len(samples)].tolist()])
+            return np.array(list(map(cache(self._class_of), map(str, found.ravel()[: len(samples)].tolist()))))
 
     def _scores(self, outputs: Array) -> Array:
         scores = np.nan_to_num(outputs.reshape(len(outputs), -1).astype(float))

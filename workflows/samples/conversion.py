@@ -39,15 +39,14 @@ class Converter:
         wanted = np.dtype(self.tensor.type.dtype)
         if values.dtype.kind not in "biuf":
             raise ValueError(f"{self.what} must hold {wanted} values, but is {values.dtype}")
-        if wanted.kind == "f":
-            return values
-        low, high = (0, 1) if wanted.kind == "b" else (np.iinfo(wanted).min, np.iinfo(wanted).max)
-        if (wrong := (values < low) | (values > high) | (values != values // 1)).any():
+        with np.errstate(all="ignore"):
+            held = values.astype(wanted)
+        if (wrong := np.isfinite(held) != np.isfinite(values) if wanted.kind == "f" else held != values).any():
             hint = ". If these are real values, to be quantised, use --input-values real" * is_quantized(self.tensor)
             raise ValueError(
                 f"{self.what} must hold {wanted} values, but is {values.dtype} and has {values[wrong][0]:g}{hint}"
             )
-        return values
+        return held
 
     def real(self, values: Array) -> Array:
         """Rounds as the operator QUANTIZE does."""

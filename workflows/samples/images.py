@@ -1,5 +1,7 @@
 """Pictures as a model's input."""
 
+import struct
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,6 +10,8 @@ import numpy as np
 from microkiln.compiler.ir.tensor import Array, Shape
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+_FORMATS = "PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM"
+_MAX_PIXELS = 2**26
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
@@ -17,9 +21,14 @@ def read_pixels(path: Path, shape: Shape, note: Callable[[str], None]) -> Array:
 
     height, width, channels, channels_first = _geometry(shape)
     try:
-        with Image.open(path) as stored:
+        # Pillow knows many more formats, and has other programs open some. Its warnings are about metadata and size.
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as stored:
+            if stored.width * stored.height > _MAX_PIXELS:
+                raise Image.DecompressionBombError
             image = ImageOps.exif_transpose(stored)
-    except (UnidentifiedImageError, Image.DecompressionBombError, SyntaxError):
+    except Image.DecompressionBombError:
+        raise ValueError(f"it has more pixels than the limit of {_MAX_PIXELS:,}") from None
+    except (UnidentifiedImageError, SyntaxError, struct.error, LookupError, AttributeError):
         raise ValueError("not an image that can be read") from None
     if image.mode.startswith("I"):  # converting 16 bits would clip them
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

@@ -17,6 +17,7 @@ from microkiln.workflows.suites.budgets import BUDGETS, read_budgets, read_share
 from microkiln.workflows.suites.documents import converted, read_toml
 from microkiln.workflows.suites.schema import Entry, File, Options, Sampling
 
+_MAX_CASES = 100_000
 _FILE_OPTIONS = ("input", "expect", "truth", "labels")
 
 
@@ -42,7 +43,7 @@ def read_suite(path: Path) -> list[Case]:
             raise ValueError("it has no [[case]]")
         for number, table in enumerate(file.case, 1):
             where = f"case {number}: "
-            cases += _expanded(converted(file.defaults | table, Entry), path.absolute().parent)
+            cases += _expanded(converted(file.defaults | table, Entry), path.absolute().parent, _MAX_CASES - len(cases))
     except (ValueError, OSError, Refusal) as error:
         raise Refusal("invalid-suite", f"{path}: {where}{error}") from None
     seen: Counter[str] = Counter()
@@ -65,18 +66,22 @@ def selected(cases: Sequence[Case], expression: str | None) -> list[Case]:
     return found
 
 
-def _expanded(entry: Entry, folder: Path) -> Iterator[Case]:
+def _expanded(entry: Entry, folder: Path, room: int) -> Iterator[Case]:
     models = list(dict.fromkeys(found for pattern in _listed(entry.model) for found in _models(pattern, folder)))
     stems = Counter(model.stem for model in models)
     own = {key: value for key in Sampling.__struct_fields__ if (value := getattr(entry, key)) is not None}
     variants = list(map(_options, entry.options if isinstance(entry.options, list) else [entry.options]))
     toolchains: Sequence[str] = tuple(entry.toolchains or ()) or ("",)
-    for model, board, toolchain, variant in product(models, _listed(entry.boards), toolchains, variants):
+    names = _listed(entry.boards)
+    if len(models) * len(names) * len(toolchains) * len(variants) > room:
+        raise ValueError(f"the suite has more cases than the limit of {_MAX_CASES:,}")
+    sources = [os.fspath(_path(each, folder)) if each.lower().endswith(".toml") else each for each in names]
+    boards = {source: find_board(source) for source in dict.fromkeys(sources)}
+    for model, source, toolchain, variant in product(models, sources, toolchains, variants):
         stem = model.stem if stems[model.stem] == 1 else _relative(model, folder)
         stem = os.fsencode(stem).decode(errors="replace")  # the same in every locale, and fit for a lock file
         name = stem if entry.name is None else entry.name if len(models) == 1 else f"{entry.name}/{stem}"
-        source = os.fspath(_path(board, folder)) if board.lower().endswith(".toml") else board
-        found, options = find_board(source), own | variant | ({"toolchain": toolchain} if toolchain else {})
+        found, options = boards[source], own | variant | ({"toolchain": toolchain} if toolchain else {})
         budgets = read_budgets({key: getattr(entry, key) for key in BUDGETS}, found, options.get("engine"))
         if "min_accuracy" in budgets and "truth" not in options:
             if "input" not in options:
