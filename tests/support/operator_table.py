@@ -6,7 +6,7 @@ from microkiln.compiler import ops
 from microkiln.compiler.backends import _BUILT_IN
 from microkiln.compiler.frontends.tflite import control, operators
 from microkiln.compiler.ops.quantized import NUMBERS, PLAIN
-from microkiln.compiler.patterns.language import Call, Either
+from microkiln.compiler.patterns.language import Call, Either, Where
 from tests.support.environment import ROOT
 
 PAGE = ROOT / "docs" / "operators.md"
@@ -44,6 +44,8 @@ def imported():
 def _roots(expression):
     if isinstance(expression, Either):
         return {name for choice in expression.choices for name in _roots(choice)}
+    if isinstance(expression, Where):
+        return _roots(expression.inner)
     return {expression.name} if isinstance(expression, Call) else set()
 
 
