@@ -78,7 +78,7 @@ class _Medley:
         try:
             nodes = maker.nodes(form, dtype, 1)
             content, samples = random_files.file_of(nodes), maker.samples(nodes)
-        except (ValueError, IndexError, AssertionError, AttributeError):
+        except (ArithmeticError, AssertionError, AttributeError, IndexError, ValueError):
             raise InvalidNode("the form does not suit the source") from None
         return self.controlled(microkiln.load(content), samples)
 
