@@ -85,7 +85,8 @@ def _lower(region: Region, backend: Backend, board: Board) -> Kernel:
             raise
         place, shown = f"{backend.name} cannot lower {describe_span(region.span)}", str(region).splitlines()
         if isinstance(error, MicrokilnError):
-            raise type(error)(error.code, *error.within(place).message.split("\n"), _RULE, *shown, _RULE) from error
+            kind = Refusal if isinstance(error, Refusal) else type(error)
+            raise kind(error.code, *error.within(place).message.split("\n"), _RULE, *shown, _RULE) from error
         cause = f"{type(error).__name__}: {error} ({origin(error)})"
         raise InternalError("lowering-failed", f"{place}: {cause}", _RULE, *shown, _RULE) from error
     return kernel

@@ -13,7 +13,6 @@ from microkiln.compiler.goal import Goal
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.layer import Layer
-from microkiln.compiler.lowering import Lowered, Lowering, after_partition, is_on_npu, stack_bytes
 from microkiln.compiler.memory.ordering import order_for_memory
 from microkiln.compiler.memory.plan import MemoryPlan, Strips
 from microkiln.compiler.memory.residents import Resident, house_states
@@ -21,6 +20,7 @@ from microkiln.compiler.passes import optimize
 from microkiln.compiler.passes.base import Sequential
 from microkiln.compiler.passes.context import PassContext
 from microkiln.compiler.passes.spans import unique_spans
+from microkiln.compiler.planning import Lowered, Lowering, after_partition, is_on_npu, stack_bytes
 from microkiln.errors import Refusal
 
 _MAX_NAME = 64

@@ -72,9 +72,8 @@ def seeded_inputs(graph: Graph, samples: int, seed: int) -> list[Array]:
         if dtype.kind == "b":
             return generator.integers(0, 2, shape).astype(dtype)
         if (count := min(_index_counts(graph, tensor), default=None)) is not None:
-            return generator.integers(
-                0, min(count, np.iinfo(dtype).max) if dtype.kind in "iu" else count, shape
-            ).astype(dtype)
+            end = min(count, np.iinfo(dtype).max) if dtype.kind in "iu" else count
+            return generator.integers(0, end, shape).astype(dtype)
         if dtype.kind in "iu":
             return generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
         return generator.standard_normal(shape).astype(dtype)

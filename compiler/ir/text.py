@@ -20,7 +20,7 @@ def parse_graph(text: str) -> Graph:
     for number, line in enumerate(text.removeprefix("\ufeff").splitlines(), 1):
         try:
             parser.statement(line.strip())
-        except (ValueError, TypeError, OverflowError, msgspec.ValidationError) as error:
+        except (ValueError, TypeError, OverflowError, RecursionError, msgspec.ValidationError) as error:
             raise InvalidGraph(f"line {number}: {error}") from None
     ports, states = (tuple(parser.inputs), tuple(parser.outputs)), tuple(parser.states.values())
     graph = Graph(*ports, tuple(parser.nodes), parser.graph_name, states=states)

@@ -1,15 +1,19 @@
 """The rules that every graph obeys, before and after each pass."""
 
 from dataclasses import fields
+from typing import Self
 
 from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, describe_node
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.errors import Refusal
+from microkiln.errors import Refusal, printable
 
 
 class InvalidGraph(Refusal):
     def __init__(self, message: str) -> None:
         super().__init__("invalid-graph", message)
+
+    def within(self, place: str) -> Self:
+        return type(self)(f"{printable(place)}: {self.message}")
 
 
 def verify(graph: Graph) -> None:

@@ -134,15 +134,16 @@ def _foreseen(graph: Graph, inputs: Sequence[Array | None]) -> list[Array | None
     known = {port.tensor: value for port, value in zip(graph.inputs, inputs, strict=True)}
     for node in graph.nodes:
         operands = [value for t in node.inputs if (value := known.get(t, t.data)) is not None]
-        is_quick = not _has_loop(node) and node.outputs[0].type.size == 1
+        is_quick = not loop_depth(node) and node.outputs[0].type.size == 1
         if is_quick and len(operands) == len(node.inputs) and node.op.has_reference:
             known.update(zip(node.outputs, node.op.evaluate(node, operands), strict=True))
     return [known.get(port.tensor, port.tensor.data) for port in graph.outputs]
 
 
-def _has_loop(node: Node) -> bool:
+def loop_depth(node: Node) -> int:
+    """How deep loops nest in it, itself included."""
     inner = (each for graph in node.op.graphs for each in graph.nodes) if isinstance(node.op, Control) else ()
-    return isinstance(node.op, While) or any(map(_has_loop, inner))
+    return isinstance(node.op, While) + max(map(loop_depth, inner), default=0)
 
 
 def _work(graph: Graph) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Graph, Node, Span
 from microkiln.compiler.ir.tensor import Array, Tensor
+from microkiln.compiler.ops.control import loop_depth
 from microkiln.compiler.passes.base import graph_pass
 from microkiln.errors import CheckFailed
 
@@ -39,7 +40,7 @@ def _evaluated(node: Node, room: int) -> tuple[Array, ...] | None:
         return None
     if node.inputs and _bytes(node.outputs) > min(room, max(_SMALL_BYTES, 4 * _bytes(node.inputs))):
         return None
-    if node.op.work(node) > _MAX_WORK:
+    if loop_depth(node) > 1 or node.op.work(node) > _MAX_WORK:
         return None
     try:
         return node.op.evaluate(node, [tensor.values for tensor in node.inputs])

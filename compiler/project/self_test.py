@@ -7,9 +7,12 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Array, Tensor
+from microkiln.compiler.ops.control import loop_depth
 from microkiln.compiler.reference import evaluate, seeded_inputs
 from microkiln.compiler.tolerance import default_tolerance
 from microkiln.errors import CheckFailed
+
+_MAX_NESTED_WORK = 2**32  # past which the reference of loops within loops might never end
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Sample:
     def of(cls, source: Graph, oracle: Oracle) -> "Sample":
         """Noise, or else positive noise, which a root or a quotient can take. Failing both, the error is the answer."""
         noise = [samples[0] for samples in seeded_inputs(source, samples=1, seed=0)]
+        if any(loop_depth(node) > 1 and node.op.work(node) > _MAX_NESTED_WORK for node in source.nodes):
+            return cls(tuple(map(_bytes, noise)), ())
         positive = (_positive(values, port.tensor) for values, port in zip(noise, source.inputs, strict=True))
         for inputs in map(list, (noise, positive)):
             try:

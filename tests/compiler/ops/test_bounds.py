@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from microkiln import MicrokilnError, parse_graph
+from microkiln import MicrokilnError, compile, parse_graph
 from microkiln.compiler.tolerance import arithmetic_of
 
 STEP = "const %one: int32[] = [1]\n%j: int32[] = ADD(%i, %one)"
@@ -30,8 +30,9 @@ def loop(body):
         ("input %y: int8[-1,-2]", "a negative size"),
         (FAR_PADDING, "its padding .* is above the limit of 32768"),
         (f"input %i: int32[]\n%y: int32[] = {loop(HUGE_STEP)}", "above the limit of 1 GiB"),
+        ("const %y: int8[2] = " + "[" * 30_000, "line 1"),
     ],
-    ids=["shape", "padding", "subgraph"],
+    ids=["shape", "padding", "subgraph", "brackets"],
 )
 def test_refused(text, reason):
     with pytest.raises(MicrokilnError, match=reason):
@@ -46,6 +47,11 @@ def test_refused(text, reason):
 def test_counting_steps_neither_fails_nor_enters_inner_loops(body, steps):
     (node,) = parse_graph(f"const %i: int32[] = [0]\n%y: int32[] = {loop(body)}\noutput %y").nodes
     assert node.op.steps(node) == steps
+
+
+def test_a_self_test_does_not_wait_for_loops_within_loops():
+    graph = parse_graph(f"input %i: int32[]\n%y: int32[] = {loop(f'%j: int32[] = {loop(STEP)}')}\noutput %y")
+    assert "were not compared" in compile(graph, "host").files["firmware/main.c"]
 
 
 def test_a_quantised_detector_ends_in_floats():
