@@ -92,10 +92,17 @@ def test_bombs_and_pickles_are_refused(content, message, tmp_path):
 
 @pytest.mark.parametrize(
     ("read", "limit"),
-    [(Image.read, 512), (find_board, 1), (read_suite, 16), (read_lock, 16), (partial(Classifier, PORT.tensor), 16)],
+    [
+        (Image.read, 512),
+        (find_board, 1),
+        (read_suite, 16),
+        (read_lock, 16),
+        (READERS["image"].use, 256),
+        (partial(Classifier, PORT.tensor), 16),
+    ],
 )
 def test_a_large_file_is_refused(read, limit, tmp_path):
-    with (path := tmp_path / "large.toml").open("wb") as file:
+    with (path := tmp_path / ("large.png" if limit == 256 else "large.toml")).open("wb") as file:
         file.write(b"# ")
         file.truncate(2**32)
     with pytest.raises(Refusal, match=f"limit of {limit} MiB"):

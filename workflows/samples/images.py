@@ -1,5 +1,6 @@
 """Pictures as a model's input."""
 
+import io
 import struct
 import warnings
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from microkiln.compiler.ir.tensor import Array, Shape
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _FORMATS = "PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM"
-_MAX_PIXELS = 2**26
+_MAX_BYTES, _MAX_PIXELS = 2**28, 2**26
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
@@ -20,9 +21,12 @@ def read_pixels(path: Path, shape: Shape, note: Callable[[str], None]) -> Array:
     from PIL import Image, ImageOps, UnidentifiedImageError
 
     height, width, channels, channels_first = _geometry(shape)
+    if path.stat().st_size > _MAX_BYTES:
+        raise ValueError("it is larger than the limit of 256 MiB")
+    content = io.BytesIO(path.read_bytes())  # a file would make room for any length that a chunk claims
     try:
         # Pillow knows many more formats, and has other programs open some. Its warnings are about metadata and size.
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as stored:
+        with warnings.catch_warnings(action="ignore"), Image.open(content, formats=_FORMATS) as stored:
             if stored.width * stored.height > _MAX_PIXELS:
                 raise Image.DecompressionBombError
             image = ImageOps.exif_transpose(stored)
