@@ -28,7 +28,6 @@ from tests.support.readers import READERS, prepare
 
 SECONDS_PER_INPUT = 5
 MORE_MEMORY = 1 << 30  # than it has when the examples have been made
-UNICORN_RESERVES = 1 << 30
 _FRONTENDS, _OPERATORS = "microkiln.compiler.frontends", "microkiln.compiler.ops"
 _SAMPLES, _STREAMS = "microkiln.workflows.samples", ["microkiln.simulator.ethosu", "microkiln.boards.ethosu.stream"]
 GUIDES = {  # the modules whose coverage steers it
@@ -61,8 +60,8 @@ def _cpu_seconds() -> float:
     return sum(os.times()[:4])
 
 
-def _limit_memory(more: int) -> None:
-    limit = int(Path("/proc/self/statm").read_bytes().split()[0]) * resource.getpagesize() + more
+def _limit_memory() -> None:
+    limit = int(Path("/proc/self/statm").read_bytes().split()[0]) * resource.getpagesize() + MORE_MEMORY
     resource.setrlimit(resource.RLIMIT_AS, (limit, resource.RLIM_INFINITY))
     # The sanitizers reserve terabytes, so a child is given no limit.
     unlimited = partial(resource.setrlimit, resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
@@ -98,8 +97,9 @@ def main(name: str, seconds: str = "30", kept: str = "build/fuzz") -> None:
         return bytes(atheris.Mutate(content, most))
 
     def attempt(content: bytes) -> None:
-        if not seen:  # by now libFuzzer has its own memory
-            _limit_memory(MORE_MEMORY + UNICORN_RESERVES * (name == "elf"))
+        # By now libFuzzer has its own memory. Unicorn reserves gigabytes, so only libFuzzer's limit of 2 holds for it.
+        if not seen and name != "elf":
+            _limit_memory()
         if hash(content) not in seen:
             seen.add(hash(content))
             signal.setitimer(signal.ITIMER_PROF, SECONDS_PER_INPUT)

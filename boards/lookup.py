@@ -3,7 +3,6 @@
 import codecs
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from enum import Enum, EnumType
 from functools import cache
@@ -141,13 +140,11 @@ def _parse(path: Path) -> _Table:
             if len(raw := file.read(_MAX_FILE_BYTES + 1)) > _MAX_FILE_BYTES:
                 _refuse(path, "it is larger than the limit of 1 MiB")
         is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return parse_toml(raw.decode("utf-16" if is_utf16 else "utf-8-sig"))
+        return parse_toml(re.sub("\r\n?", "\n", raw.decode("utf-16" if is_utf16 else "utf-8-sig")))
     except OSError as error:
         raise Refusal("unknown-board", f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         _refuse(path, "it is not UTF-8 text")
-    except tomllib.TOMLDecodeError as error:
-        _refuse(path, f"it is not TOML: {error}")
     except ValueError as error:
         _refuse(path, str(error))
 

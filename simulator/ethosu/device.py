@@ -17,7 +17,7 @@ from microkiln.boards.ethosu.operations import CONSTANTS
 from microkiln.boards.ethosu.timeline import Timing
 from microkiln.errors import CheckFailed, MicrokilnError
 from microkiln.simulator.ethosu.checker import check
-from microkiln.simulator.ethosu.checker.findings import Finding, Rule, failed_check, require_no_findings
+from microkiln.simulator.ethosu.checker.findings import Finding, Rule, failed_check
 from microkiln.simulator.ethosu.interpreter import execute
 from microkiln.simulator.ethosu.memory import Region, Regions
 from microkiln.simulator.ethosu.pmu import Pmu
@@ -56,8 +56,7 @@ class Job:
 
 class EthosU:
     """A fault sets its status bit and interrupts, as on a chip, and like the checker's findings it goes to
-    `on_problem` and is kept for `raise_problems`. Only using a register or PMU event that is not modelled raises at
-    once.
+    `on_problem`. Only using a register or PMU event that is not modelled raises at once.
 
     Hardware does not know where a region ends. So one ends with its memory, unless it starts inside one of `buffers`.
     """
@@ -75,7 +74,6 @@ class EthosU:
         self.config = config
         self.jobs: list[Job] = []  # all that started
         self.bus_for: Callable[[Job], Bus] = lambda _: bus  # through which a job reaches its data
-        self.errors: list[MicrokilnError] = []
         self._bus, self._memories, self._buffers = bus, memories, buffers
         self._on_problem = on_problem
         self._reset(0)
@@ -97,12 +95,6 @@ class EthosU:
     def busy_cycles(self) -> int | None:
         return self._job.timing.total_cycles - self._elapsed if self._job else None
 
-    def raise_problems(self) -> None:
-        """Fails if any job broke a rule or faulted."""
-        require_no_findings([finding for job in self.jobs for finding in job.findings])
-        if self.errors:
-            raise self.errors[0]
-
     def read(self, offset: int) -> int:
         values: dict[int, int] = {
             **self._settings,
@@ -123,7 +115,7 @@ class EthosU:
             self._reset(value & 3)
         elif offset in self._settings:
             if self._job and offset != Register.LOCK:
-                self._report(CheckFailed("npu-busy", f"NPU register {offset:#x} was written while a job ran"))
+                self._on_problem(CheckFailed("npu-busy", f"NPU register {offset:#x} was written while a job ran"))
             self._settings[offset] = value
         elif offset not in _READ_ONLY:
             self._pmu.write(offset, value)
@@ -194,15 +186,11 @@ class EthosU:
             self._status |= Status.END_REACHED
 
     def _fault(self, error: MicrokilnError) -> None:
-        self._report(error)
+        self._on_problem(error)
         if isinstance(error, BusFault):
             self._status |= Status.IRQ | Status.BUS_FAULT
         else:
             self._status |= Status.IRQ | (Status.WEIGHT_FAULT if error.code == CORRUPT_WEIGHTS else Status.PARSE_ERROR)
-
-    def _report(self, error: MicrokilnError) -> None:
-        self.errors.append(error)
-        self._on_problem(error)
 
     def _region(self, number: int) -> tuple[Region, Route]:
         base = self._pointer(Register.BASEP + 8 * number)

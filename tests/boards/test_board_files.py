@@ -45,9 +45,9 @@ def test_keys_and_memories_merge_over_those_extended(tmp_path):
     assert {memory.name: memory.size for memory in board.memories}["sram"] == 2**20
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_that_windows_saved(tmp_path, encoding):
-    (tmp_path / "own.toml").write_text(OWN, encoding, newline="\r\n")
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")])
+def test_a_file_that_another_system_saved(tmp_path, encoding, newline):
+    (tmp_path / "own.toml").write_text(OWN, encoding, newline=newline)
     assert find_board(tmp_path / "own.toml") == find_board(board_file(tmp_path, OWN, "own.toml"))
 
 

@@ -10,6 +10,7 @@ import microkiln
 from microkiln import Port, Quantization, Tensor, TensorType
 from microkiln.errors import Refusal
 from microkiln.workflows.samples import SampleSet
+from microkiln.workflows.samples.classes import Classifier
 from microkiln.workflows.wording import verdict
 from tests.support.environment import CASES, EXAMPLE
 
@@ -138,3 +139,10 @@ def test_the_verdict_says_how_much_was_compared_and_how_closely():
     for name, kind in (("net_mobile_float_io", "integer"), ("mul_rank_mismatch", "float"), ("dense_hybrid", "hybrid")):
         result = microkiln.run(CASES / f"{name}.tflite", "host", CASES / f"{name}.npz", expect=CASES / f"{name}.npz")
         assert (result.match, result.tolerance_for, result.tolerance > 0) == (True, kind, kind != "integer")
+
+
+def test_a_class_is_found_however_unicode_spells_it(tmp_path):
+    (port,), path = ports("float32", (1, 3)), tmp_path / "truth.csv"
+    path.write_text("5 \N{MICRO SIGN}m\nCAF\N{LATIN CAPITAL LETTER E WITH ACUTE}\n", "utf-8")
+    classifier = Classifier(port.tensor, ["tea", "cafe\N{COMBINING ACUTE ACCENT}", "5 \N{MICRO SIGN}m"])
+    assert classifier.read_truth(path, SampleSet([port], "input").add(np.zeros((2, 3))), False).tolist() == [2, 1]

@@ -88,7 +88,7 @@ class Classifier:
             return names
 
     def _class_of(self, text: str) -> int:
-        for spelling in (str, str.casefold):
+        for spelling in (str, tables.plain, lambda name: tables.plain(name).casefold()):
             if spelling(text) in (names := list(map(spelling, self._names))):
                 return names.index(spelling(text))
         if not (whole := re.fullmatch(r"([0-9]+)(\.0*)?", {"False": "0", "True": "1"}.get(text, text))):

@@ -132,7 +132,7 @@ def _rows(path: Path, delimiter: str | None) -> Iterator[Row]:
         reader = csv.reader(lines, delimiter=delimiter or " ", skipinitialspace=True)
         try:
             for raw in reader:
-                cells = [cell.strip() if cell.isascii() else _plain(cell) for cell in raw]
+                cells = [cell.strip() if cell.isascii() else plain(cell) for cell in raw]
                 while cells and not cells[-1]:
                     cells.pop()
                 if cells and not cells[0].lower().startswith("sep="):
@@ -141,5 +141,6 @@ def _rows(path: Path, delimiter: str | None) -> Iterator[Row]:
             raise ValueError(f"line {reader.line_num}: {error}") from None
 
 
-def _plain(cell: str) -> str:
+def plain(cell: str) -> str:
+    """The same for all of Unicode's ways to spell it."""
     return unicodedata.normalize("NFKC", cell).translate(_PLAIN).strip()

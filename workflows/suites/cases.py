@@ -2,6 +2,7 @@
 
 import glob
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -81,6 +82,7 @@ def _expanded(entry: Entry, folder: Path, room: int) -> Iterator[Case]:
         stem = model.stem if stems[model.stem] == 1 else _relative(model, folder)
         stem = os.fsencode(stem).decode(errors="replace")  # the same in every locale, and fit for a lock file
         name = stem if entry.name is None else entry.name if len(models) == 1 else f"{entry.name}/{stem}"
+        name = unicodedata.normalize("NFC", name)  # macOS may store an accent apart from its letter
         found, options = boards[source], own | variant | ({"toolchain": toolchain} if toolchain else {})
         budgets = read_budgets({key: getattr(entry, key) for key in BUDGETS}, found, options.get("engine"))
         if "min_accuracy" in budgets and "truth" not in options:

@@ -1,7 +1,6 @@
 """TOML files that people edit, with messages that name the key or the line."""
 
 import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,27 +13,13 @@ from microkiln.workflows.text_files import read_text
 
 Shape = TypeVar("Shape", bound=msgspec.Struct)
 
-_HINTS = {
-    r'"[^"]*\\': "In a path write / for \\",
-    "[\u2018\u2019\u201c\u201d]": 'It has curly quotes; use "',
-    "[\u00a0\u200b\u3000\ufeff]": "It has a space that is not a plain one",
-    r"=\s*\d+,\d": "Write numbers as 5_000_000 or 0.5",
-    r"=\s*[\d.]+\s*[KMG%]": 'Put sizes and shares in quotes, such as "16K"',
-    "^(<<<<<<<|=======|>>>>>>>)": "It has the marks of a merge conflict",
-}
-
 
 def read_toml(path: Path) -> dict[str, Any]:
     """Raises ValueError."""
     try:
-        return parse_toml(text := read_text(path))
+        return parse_toml(read_text(path))
     except OSError as error:
         raise ValueError(error.strerror) from None
-    except tomllib.TOMLDecodeError as error:
-        found = re.search(r"line (\d+)", str(error))
-        line = text.split("\n")[int(found[1]) - 1] if found else ""
-        hints = "".join(f". {hint}" for pattern, hint in _HINTS.items() if re.search(pattern, line))
-        raise ValueError(f"it is not TOML: {error}{hints}") from None
 
 
 def converted(table: Mapping[str, Any], shape: type[Shape]) -> Shape:

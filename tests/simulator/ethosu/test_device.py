@@ -29,8 +29,13 @@ class Board:
             NpuMemory("SRAM", SRAM, SIZE, True, (0,), system.sram),
             NpuMemory("DDR", EXTERNAL, SIZE, True, (1,), system.external),
         ]
-        self.npu = EthosU(config, self.bus, memories, buffers)
+        self.problems = []
+        self.npu = EthosU(config, self.bus, memories, buffers, self.problems.append)
         self.reset()
+
+    def raise_problems(self):
+        if self.problems:
+            raise self.problems[0]
 
     def reset(self):
         self.npu.write(RESET, 1)
@@ -84,7 +89,7 @@ def test_results_and_the_interrupt_come_when_the_time_is_up():
     board.start(DOUBLING)
     assert board.status == RUNNING
     assert (board.finish(), len(board.npu.jobs)) == (END, 2)
-    board.npu.raise_problems()
+    board.raise_problems()
 
 
 def test_after_a_reset_the_job_touches_nothing():
@@ -126,7 +131,7 @@ def test_a_fault_sets_its_bit_and_lasts_until_a_reset(start, bit, message):
     board.start(**start)
     assert board.finish() == bit
     with pytest.raises(CheckFailed, match=message):
-        board.npu.raise_problems()
+        board.raise_problems()
     board.start(DOUBLING)
     assert board.status == bit
     board.reset()
@@ -139,7 +144,7 @@ def test_a_known_buffer_bounds_its_region(size, status):
     board = Board(buffers=[Region(SRAM, size)])
     board.start(DOUBLING)
     assert board.finish() == status
-    assert [type(error) for error in board.npu.errors] == [BusFault] * (status == BUS_FAULT)
+    assert [type(error) for error in board.problems].count(BusFault) == (status == BUS_FAULT)
 
 
 def test_a_finding_does_not_show_in_the_status():
@@ -147,7 +152,7 @@ def test_a_finding_does_not_show_in_the_status():
     board.start(DOUBLING, EXTERNAL + 4)
     assert board.finish() == END
     with pytest.raises(CheckFailed, match="breaks rule alignment: the stream starts at 0x70000004"):
-        board.npu.raise_problems()
+        board.raise_problems()
 
 
 def test_a_running_job_must_not_be_reconfigured():
@@ -155,7 +160,7 @@ def test_a_running_job_must_not_be_reconfigured():
     board.start(DOUBLING)
     board.npu.write(0x88, SRAM + 64)
     with pytest.raises(CheckFailed, match="register 0x88 was written while a job ran"):
-        board.npu.raise_problems()
+        board.raise_problems()
 
 
 def test_unmodelled_registers_and_events_are_named():
@@ -217,7 +222,7 @@ def test_a_whole_model_gives_its_answer_and_its_estimate(name):
     count_events(board.npu, 48, 130, 135, 386)
     board.start(payload.stream)
     assert board.finish() == END
-    board.npu.raise_problems()
+    board.raise_problems()
     assert vela.largest_error([tensor.view(board.sram) for tensor in segment.outputs], expected) == 0
     timing = estimate(segment.program)
     assert board.npu.read(0x1A0) == timing.total_cycles
