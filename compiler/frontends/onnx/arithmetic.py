@@ -9,7 +9,7 @@ import numpy as np
 
 from microkiln.compiler import ops
 from microkiln.compiler.frontends.onnx.builder import Builder, Call, Converter
-from microkiln.compiler.frontends.onnx.stored import computed_type, type_name
+from microkiln.compiler.frontends.onnx.declared import computed_type, type_name
 from microkiln.compiler.frontends.operands import axis_of
 from microkiln.compiler.ir.graph import Operator
 from microkiln.compiler.ir.tensor import Tensor

@@ -9,7 +9,7 @@ import onnx
 
 from microkiln.compiler.frontends import limits
 from microkiln.compiler.frontends.onnx.builder import MALFORMED, MAX_CONSTANT_VALUES
-from microkiln.compiler.frontends.onnx.stored import computed_type
+from microkiln.compiler.frontends.onnx.declared import computed_type
 from microkiln.compiler.ir.graph import InvalidNode
 from microkiln.compiler.ir.tensor import Tensor
 

@@ -15,7 +15,7 @@ from microkiln.compiler.frontends.onnx.builder import (
     as_quantization,
     require_size,
 )
-from microkiln.compiler.frontends.onnx.stored import type_name
+from microkiln.compiler.frontends.onnx.declared import type_name
 from microkiln.compiler.frontends.operands import axis_of
 from microkiln.compiler.ir.tensor import Array, Quantization, Tensor
 from microkiln.compiler.ops.quantized import QUANTIZED, require

@@ -1,8 +1,8 @@
 """Walks an ONNX file's nodes. Each family of operators has its own table of converters."""
 
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,8 +21,9 @@ from microkiln.compiler.frontends.onnx import (
 )
 from microkiln.compiler.frontends.onnx.builder import MALFORMED, MAX_VALUES, Call, Converter
 from microkiln.compiler.frontends.onnx.control import FLOWS
+from microkiln.compiler.frontends.onnx.declared import fixed_shape, sizes_of, tensor_of, type_name
 from microkiln.compiler.frontends.onnx.file import inputs_of, kind_of, read_names
-from microkiln.compiler.frontends.onnx.stored import Store, type_name
+from microkiln.compiler.frontends.onnx.stored import Store
 from microkiln.compiler.frontends.ports import given_shapes
 from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, Port, SourceOp, Span
 from microkiln.compiler.ir.tensor import Shape, Tensor, TensorType
@@ -36,25 +37,6 @@ CONVERTERS: dict[str, Converter] = {
     for name, converter in family.CONVERTERS.items()
 }
 _OLDEST_OPSET = 7
-
-
-def _sizes(entry: Any) -> Shape:
-    """As they are declared, with 0 for an open one."""
-    limits.RANK.require(len(entry.type.tensor_type.shape.dim))
-    return tuple(max(axis.dim_value, 0) for axis in entry.type.tensor_type.shape.dim)
-
-
-def _typed(name: str, declared: Any) -> Tensor | None:
-    """None unless its whole shape is known."""
-    if (
-        declared is None
-        or not (found := declared.tensor_type).HasField("shape")
-        or len(found.shape.dim) > limits.RANK.most
-    ):
-        return None
-    shape = tuple(axis.dim_value for axis in found.shape.dim)
-    is_known = min(shape, default=1) > 0 and math.prod(shape) <= MAX_VALUES
-    return Tensor(name, TensorType(type_name(found.elem_type), shape)) if is_known else None
 
 
 class Reader:
@@ -83,7 +65,9 @@ class Reader:
     def graph(self, name: str, input_shapes: Mapping[str, Shape]) -> Graph:
         declared = inputs_of(self.model.graph)
         ranked = [
-            Port(entry.name, Tensor(entry.name, TensorType("", _sizes(entry) or input_shapes.get(entry.name, ()))))
+            Port(
+                entry.name, Tensor(entry.name, TensorType("", sizes_of(entry.type) or input_shapes.get(entry.name, ())))
+            )
             for entry in declared
         ]
         shapes = given_shapes(ranked, input_shapes)
@@ -95,24 +79,10 @@ class Reader:
         return Graph(inputs, outputs, tuple(self.nodes), name, self.store.digest.hexdigest())
 
     def input(self, entry: Any, given: Shape | None) -> Port:
-        declared = entry.type.tensor_type
-        sizes = _sizes(entry)
-        labels = [str(size or axis.dim_param or "?") for axis, size in zip(declared.shape.dim, sizes, strict=True)]
-        shown = f"[{', '.join(labels)}]"
-        if given is None:
-            # A batch comes first, or says what it is, as it may in the states of recurrent layers.
-            is_open = any(
-                not size and "batch" not in label.lower() for size, label in zip(sizes[1:], labels[1:], strict=True)
-            )
-            if is_open or not declared.HasField("shape"):
-                raise InvalidGraph(f"input {entry.name!r} has the open shape {shown}; give it one with --input-shapes")
-            given = tuple(size or 1 for size in sizes)
-        if math.prod(given) > MAX_VALUES:
-            raise InvalidGraph(f"input {entry.name!r} is {list(given)}, above the limit of {MAX_VALUES:,} values")
-        declared.shape.ClearField("dim")
-        for size in given:
-            declared.shape.dim.add(dim_value=size)
-        tensor = Tensor(entry.name, TensorType(type_name(declared.elem_type), tuple(given)))
+        shape = fixed_shape(entry) if given is None else given
+        if math.prod(shape) > MAX_VALUES:
+            raise InvalidGraph(f"input {entry.name!r} is {list(shape)}, above the limit of {MAX_VALUES:,} values")
+        tensor = Tensor(entry.name, TensorType(type_name(entry.type.tensor_type.elem_type), shape))
         self.tensors[entry.name] = tensor = self.with_scale(tensor) if tensor.type.dtype in QUANTIZED else tensor
         return Port(entry.name, tensor)
 
@@ -204,23 +174,36 @@ class Reader:
         """Its nodes join the main graph's. The first that is refused stands for them all."""
         self.store.allowance.spend(limits.OPERATORS, 1 + len(graph.node))
         self.store.allowance.spend(limits.FIELDS, len(graph.initializer) + len(graph.input) + len(graph.output))
-        self.stored |= {each.name: each for each in graph.initializer}
-        self.tensors.update(zip((entry.name for entry in graph.input), arguments, strict=True))
-        for proto in graph.node:
-            start = len(self.nodes)
-            self.read(proto, source)
-            if len(self.nodes) > start and isinstance(op := self.nodes[-1].op, Opaque):
-                self.nodes.pop()
-                raise InvalidNode(f"the {kind_of(proto)} inside it is refused, since {op.reason}")
-        results = [self.tensor(entry.name) for entry in graph.output]
+        own = {each.name: Tensor.constant(each.name, self.store.counted_values(each)) for each in graph.initializer}
+        own.update(zip((entry.name for entry in graph.input), arguments, strict=True))
+        with self.scope(own):
+            for proto in graph.node:
+                start = len(self.nodes)
+                self.read(proto, source)
+                if len(self.nodes) > start and isinstance(op := self.nodes[-1].op, Opaque):
+                    self.nodes.pop()
+                    raise InvalidNode(f"the {kind_of(proto)} inside it is refused, since {op.reason}")
+            results = [self.tensor(entry.name) for entry in graph.output]
         require(all(results), "it follows a refused operator")
         return list(filter(None, results))
+
+    @contextmanager
+    def scope(self, own: Mapping[str, Tensor]) -> Iterator[None]:
+        """A subgraph's inputs and constants hide those of the same names outside it."""
+        hidden = {name: self.tensors[name] for name in own if name in self.tensors}
+        self.tensors.update(own)
+        try:
+            yield
+        finally:
+            for name in own:
+                self.tensors.pop(name, None)
+            self.tensors.update(hidden)
 
     def expected(self, proto: Any, inputs: Sequence[Tensor | None]) -> dict[str, Tensor | None]:
         """The outputs of a node that was not converted, so that the nodes after it can be tried too."""
         types = fallbacks.inferred(proto, inputs, self.opset)
         return {
-            name: _typed(name, types.get(name)) or _typed(name, self.declared.get(name))
+            name: tensor_of(name, types.get(name)) or tensor_of(name, self.declared.get(name))
             for name in proto.output
             if name
         }

@@ -1,4 +1,4 @@
-"""The constants, the attributes and the declared types of an ONNX file."""
+"""The constants and the attributes of an ONNX file."""
 
 import hashlib
 from pathlib import Path
@@ -8,27 +8,11 @@ import numpy as np
 import onnx
 
 from microkiln.compiler.frontends import limits
-from microkiln.compiler.ir.graph import InvalidNode
+from microkiln.compiler.frontends.onnx.declared import computed_type, type_name
 from microkiln.compiler.ir.tensor import Array, Tensor, TensorType
 from microkiln.compiler.ir.verifier import InvalidGraph
-from microkiln.compiler.ops.movement import MOVABLE
 
-_WIDENED = {"float16": "float32", "bfloat16": "float32", "float64": "float32"}
 _NIBBLES = "int4", "uint4"  # which only QuantizeLinear and DequantizeLinear take
-
-
-def type_name(code: int) -> str:
-    try:
-        return str(np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code)).name)
-    except KeyError:
-        return f"type {code}"
-
-
-def computed_type(name: str) -> str:
-    """The type that we hold such values in."""
-    if (name := _WIDENED.get(name, name)) not in MOVABLE:
-        raise InvalidNode(f"the type {name} is not supported")
-    return name
 
 
 class Store:
@@ -51,13 +35,17 @@ class Store:
                 f"the data of a tensor of the shape {list(proto.dims)} is truncated or damaged"
             ) from None
 
+    def counted_values(self, proto: Any) -> Array:
+        """For a tensor that a loop may read again and again."""
+        self.allowance.spend(limits.CONSTANT_BYTES, (values := self.values(proto)).nbytes)
+        return values
+
     def attribute(self, entry: Any) -> Any:
         self.allowance.spend(limits.FIELDS, len(entry.ints) + len(entry.floats) + len(entry.strings))
         self.allowance.spend(limits.CONSTANT_BYTES, len(entry.s) + sum(map(len, entry.strings)))
         value = onnx.helper.get_attribute_value(entry)
         if entry.type == onnx.AttributeProto.TENSOR:
-            self.allowance.spend(limits.CONSTANT_BYTES, (values := self.values(value)).nbytes)
-            return values
+            return self.counted_values(value)
         if entry.type == onnx.AttributeProto.STRINGS:
             return [each.decode() for each in value]
         return value.decode() if isinstance(value, bytes) else value

@@ -137,6 +137,16 @@ def test_other_loops_are_refused(old, new, reason):
         load(parsed(LOOP.replace(old, new)).SerializeToString())
 
 
+def test_each_subgraph_has_its_own_constants():
+    def branch(name, value):
+        body = f"g () => (float[1] r) <float[1] k = {{{value}}}> {{ r = Mul(x, k) }}"
+        return f"{name} = If<then_branch = {body}, else_branch = {body}>(yes)"
+
+    text = f"(float[1] x) => (a, b, c) <bool yes = {{1}}, float[1] k = {{7}}> {{ {branch('a', 2)} {branch('b', 3)}"
+    graph = load(parsed(text + " c = Mul(x, k) }").SerializeToString())
+    assert np.ravel(evaluate(graph, [np.ones(1, np.float32)])).tolist() == [2, 3, 7]
+
+
 def test_the_recipe_in_the_manual(tmp_path, monkeypatch):
     """The exported model is stood in for, so that PyTorch is not needed."""
     monkeypatch.chdir(tmp_path)

@@ -1,0 +1,55 @@
+"""The types and shapes that an ONNX file declares."""
+
+import math
+from typing import Any
+
+import numpy as np
+import onnx
+
+from microkiln.compiler.frontends import limits
+from microkiln.compiler.frontends.onnx.builder import MAX_VALUES
+from microkiln.compiler.ir.graph import InvalidNode
+from microkiln.compiler.ir.tensor import Shape, Tensor, TensorType
+from microkiln.compiler.ir.verifier import InvalidGraph
+from microkiln.compiler.ops.movement import MOVABLE
+
+_WIDENED = {"float16": "float32", "bfloat16": "float32", "float64": "float32"}
+
+
+def type_name(code: int) -> str:
+    try:
+        return str(np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code)).name)
+    except KeyError:
+        return f"type {code}"
+
+
+def computed_type(name: str) -> str:
+    """The type that we hold such values in."""
+    if (name := _WIDENED.get(name, name)) not in MOVABLE:
+        raise InvalidNode(f"the type {name} is not supported")
+    return name
+
+
+def sizes_of(declared: Any) -> Shape:
+    """With 0 for an open one."""
+    limits.RANK.require(len(axes := declared.tensor_type.shape.dim))
+    return tuple(max(axis.dim_value, 0) for axis in axes)
+
+
+def fixed_shape(entry: Any) -> Shape:
+    """An input's, with 1 for an open batch. That comes first, or says what it is, as in a recurrent layer's states."""
+    declared, sizes = entry.type.tensor_type, sizes_of(entry.type)
+    labels = [str(size or axis.dim_param or "?") for axis, size in zip(declared.shape.dim, sizes, strict=True)]
+    is_open = any(not size and "batch" not in label.lower() for size, label in zip(sizes[1:], labels[1:], strict=True))
+    if is_open or not declared.HasField("shape"):
+        shown = f"[{', '.join(labels)}]"
+        raise InvalidGraph(f"input {entry.name!r} has the open shape {shown}; give it one with --input-shapes")
+    return tuple(size or 1 for size in sizes)
+
+
+def tensor_of(name: str, declared: Any) -> Tensor | None:
+    """None unless its whole shape is known."""
+    if declared is None or not declared.tensor_type.HasField("shape"):
+        return None
+    type_ = TensorType(type_name(declared.tensor_type.elem_type), sizes_of(declared))
+    return Tensor(name, type_) if 0 < math.prod(type_.shape) <= MAX_VALUES else None
