@@ -13,7 +13,7 @@ from microkiln.compiler.backends.arm_dsp.layer import WeightedLayer
 from microkiln.compiler.backends.arm_dsp.multiply import LONG, PAIR, SINGLE, VECTOR, Block, multiply
 from microkiln.compiler.backends.shared.arm import rows
 from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET, STRIP_BYTES
-from microkiln.compiler.backends.shared.arm.gather import Strip
+from microkiln.compiler.backends.shared.arm.gather import Strip, too_wide_to_gather
 from microkiln.compiler.backends.shared.arm.rows import Spacing
 from microkiln.compiler.backends.shared.objections import too_many_groups
 from microkiln.compiler.backends.shared.sums import Sums, ungrouped
@@ -106,7 +106,8 @@ class Ungrouped(WeightedLayer):
 
 def check(node: Node) -> bool | str:
     assert isinstance(node.op, Weighted)
-    return too_many_groups(node, _MAX_GROUPS) or node.op.rounding(node) == "wide" or check_short_sums(node)
+    reason = too_many_groups(node, _MAX_GROUPS) or too_wide_to_gather(node)
+    return reason or node.op.rounding(node) == "wide" or check_short_sums(node)
 
 
 def check_short_sums(node: Node) -> bool | str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.backends.arm_dsp.convolution import Ungrouped
+from microkiln.compiler.backends.shared.arm.gather import too_wide_to_gather
 from microkiln.compiler.backends.shared.sums import Sums
 from microkiln.compiler.backends.shared.words import words
 from microkiln.compiler.ir.graph import Node
@@ -43,8 +44,9 @@ class _Transposed(Template):
 
 def check(node: Node) -> bool | str:
     assert isinstance(node.op, TransposeConv2D)
-    count = node.op.stride[0] * node.op.stride[1]
-    return count <= _MAX_PHASES or f"its stride has {count} phases, more than {_MAX_PHASES}"
+    if (count := node.op.stride[0] * node.op.stride[1]) > _MAX_PHASES:
+        return f"its stride has {count} phases, more than {_MAX_PHASES}"
+    return too_wide_to_gather(node) or True
 
 
 def lower(region: Region) -> Kernel:

@@ -4,7 +4,7 @@ from microkiln.compiler.backends.arm_fpu import matrices
 from microkiln.compiler.backends.arm_fpu.multiply import Sizes, by_constants
 from microkiln.compiler.backends.shared.arm import rows
 from microkiln.compiler.backends.shared.arm.budgets import STRIP_BYTES
-from microkiln.compiler.backends.shared.arm.gather import Strip
+from microkiln.compiler.backends.shared.arm.gather import Strip, too_wide_to_gather
 from microkiln.compiler.backends.shared.arm.rows import Spacing
 from microkiln.compiler.backends.shared.windows import is_contiguous, joins_rows
 from microkiln.compiler.backends.shared.words import WORD
@@ -20,8 +20,9 @@ def check(node: Node) -> bool | str:
     _, weights, bias = node.inputs
     if not (bias.is_constant and (weights.is_constant or isinstance(node.op, FullyConnected))):
         return "its weights and bias are not constant"
-    # Zero weights would spread one group's infinity to the others.
-    return not weights.is_constant or node.op.window(node.inputs).depth == weights.shape[-1] or "it has groups"
+    if node.op.window(node.inputs).depth != weights.shape[-1]:
+        return "it has groups"  # zero weights would spread one group's infinity to the others
+    return too_wide_to_gather(node) or True
 
 
 def lower(region: Region) -> Kernel:

@@ -89,6 +89,15 @@ def test_a_full_head_of_steps_stays_within_reach():
     check([random.convolution(depth=3, channels=channels, groups=1, **whole) for channels in (8, 9)], ArmDsp)
 
 
+@pytest.mark.parametrize("is_float", [False, True])
+def test_a_padded_row_beyond_an_ints_offsets_is_still_right(is_float):
+    random, depth = Random(0), 10_000 if is_float else 40_000
+    op = ops.Conv2D(dilation=(1, 2**15), padding=(0, 0, 2**15, 2**15))
+    node = random.weighted(op, (1, 1, 1, depth), (1, 1, 3, depth), style="usual")
+    graph = graph_of([in_float(random, node) if is_float else node])
+    assert_matches_reference(graph, BOARD, inputs=exact_floats(graph) if is_float else None)
+
+
 def test_arithmetic_on_every_pair_of_values():
     random, nodes = Random(5), []
     first, second = random.tensor((256, 256), 0.043, -9), random.tensor((256, 256), 0.0171, 30)

@@ -13,6 +13,7 @@ from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops.fixed_point import Multipliers
 from microkiln.compiler.ops.quantized import QUANTIZED, require
 
+MAX_MADE_UP = 1 << 22  # values in a constant that the model does not have, and that would take flash
 _MAX_EXTENT = 1 << 16
 
 

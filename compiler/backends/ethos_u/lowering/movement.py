@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from microkiln.boards.ethosu.geometry import Shape
-from microkiln.compiler.backends.ethos_u.lowering.builder import Builder, constant, natural_shape
+from microkiln.compiler.backends.ethos_u.lowering.builder import MAX_MADE_UP, Builder, constant, natural_shape
 from microkiln.compiler.backends.ethos_u.tasks import View
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Tensor
@@ -35,6 +35,8 @@ def boxes(builder: Builder, node: Node) -> None:
 def pad(builder: Builder, node: Node) -> None:
     op, (data,), result = node.op, node.inputs, node.output
     assert isinstance(op, Pad)
+    added = result.type.size - data.type.size
+    require(added <= MAX_MADE_UP, f"its borders would take {added:,} constants")
     boxes(builder, node)
     for axis, size in enumerate(data.shape):
         for start, count in ((0, op.before[axis]), (op.before[axis] + size, op.after[axis])):

@@ -6,7 +6,7 @@ import numpy as np
 
 from microkiln.boards.ethosu.geometry import Shape
 from microkiln.boards.ethosu.operations import Axis, Kind, OutputStage, Window
-from microkiln.compiler.backends.ethos_u.lowering.builder import Builder, limits, natural_shape
+from microkiln.compiler.backends.ethos_u.lowering.builder import MAX_MADE_UP, Builder, limits, natural_shape
 from microkiln.compiler.backends.ethos_u.lowering.filters import MAX_AREA, MAX_HEIGHT, weighted_task
 from microkiln.compiler.backends.ethos_u.lowering.windows import require_size
 from microkiln.compiler.backends.ethos_u.tasks import Task, View
@@ -17,7 +17,8 @@ from microkiln.compiler.ops.reductions import Reduction
 
 def mean(builder: Builder, node: Node) -> None:
     ifm, ofm, window = _reduced_views(builder, node, centred=True)
-    depth = ifm.shape.depth
+    depth, count = ifm.shape.depth, ifm.shape.depth * window.taps
+    require(count <= MAX_MADE_UP, f"its sums would take {count:,} weights")
     ones, kind = np.ones((depth, window.y.size, window.x.size, 1), np.int16), Kind.DEPTHWISE if depth > 1 else Kind.CONV
     builder.add(weighted_task(kind, node, ifm, ofm, window, ones, np.zeros(depth, np.int32)))
 

@@ -9,7 +9,7 @@ from microkiln.boards.ethosu.fields import Upscale
 from microkiln.boards.ethosu.geometry import Shape
 from microkiln.boards.ethosu.operations import Kind, Window
 from microkiln.boards.ethosu.weight_order import INPUT_GROUP
-from microkiln.compiler.backends.ethos_u.lowering.builder import Builder, natural_shape
+from microkiln.compiler.backends.ethos_u.lowering.builder import MAX_MADE_UP, Builder, natural_shape
 from microkiln.compiler.backends.ethos_u.lowering.filters import MAX_AREA, MAX_HEIGHT, weighted_task
 from microkiln.compiler.backends.ethos_u.lowering.windows import npu_window, require_size
 from microkiln.compiler.ir.graph import Node
@@ -19,8 +19,6 @@ from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.quantized import require
 from microkiln.compiler.ops.window import Axis as SourceAxis
 from microkiln.compiler.ops.window import Window as SourceWindow
-
-_MAX_WEIGHTS = 1 << 22  # where zeros have to be filled in
 
 
 def convolution(builder: Builder, node: Node) -> None:
@@ -64,7 +62,7 @@ def _filled(values: Array, source: SourceWindow, window: Window, depth: int) -> 
     shape = channels, window.y.taps, window.x.taps, depth
     if shape == values.shape:
         return values
-    require(math.prod(shape) <= _MAX_WEIGHTS, f"its groups or dilation would take {math.prod(shape):,} weights")
+    require(math.prod(shape) <= MAX_MADE_UP, f"its groups or dilation would take {math.prod(shape):,} weights")
     filled, groups = np.zeros(shape, np.int16), depth // group_depth
     taps = filled[:, :: source.rows.dilation // window.y.dilation, :: source.columns.dilation // window.x.dilation]
     for group, (target, own) in enumerate(zip(np.split(taps, groups), np.split(values, groups), strict=True)):

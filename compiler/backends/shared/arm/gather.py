@@ -9,9 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.backends.shared.loops import largest_divisor
+from microkiln.compiler.backends.shared.windows import in_bytes
 from microkiln.compiler.backends.shared.words import WORD
+from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.kernel import Function
+from microkiln.compiler.ops.convolution import Weighted
+from microkiln.compiler.ops.fixed_point import INT32_MAX
 from microkiln.compiler.ops.window import Window
 from microkiln.templates import Template
 
@@ -116,6 +120,15 @@ class _Gather(Template):
     fill_bytes: int  # of each store that fills a cell of padding
     fill_stores: int
     fill_body: int
+
+
+def too_wide_to_gather(node: Node) -> str | None:
+    """The offsets along a row are ints. They run through its padding, and one step beyond."""
+    assert isinstance(node.op, Weighted)
+    window = in_bytes(node.op.window(node.inputs), node.output.type.dtype)
+    axis = window.columns
+    span = (axis.before + axis.size + axis.after + max(axis.stride, axis.dilation)) * window.depth
+    return f"a row with its padding spans {span:,} bytes, more than {INT32_MAX:,}" if span > INT32_MAX else None
 
 
 def widened_order(depth: int) -> Array:

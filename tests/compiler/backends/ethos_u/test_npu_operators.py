@@ -110,6 +110,14 @@ def test_a_fallback_has_its_numbers():
     }
 
 
+def test_huge_constants_that_the_model_lacks_are_not_made():
+    random = Random(0)
+    pixel, image = (random.tensor(shape, 0.5, 0) for shape in [(1, 1, 1, 2048), (1, 64, 64, 2048)])
+    pad = Node(ops.Pad((0, 63, 63, 0), (0, 0, 0, 0), 1), (pixel,), (image,))
+    assert objection(pad) == "its borders would take 8,386,560 constants"
+    assert objection(Node(ops.Mean((1, 2), True), (image,), (pixel,))) == "its sums would take 8,388,608 weights"
+
+
 @pytest.mark.parametrize(("activation", "offloaded"), [("none", False), ("relu", True)])
 def test_a_negative_tie_of_natural_rounding_is_left_to_the_cpu(activation, offloaded):
     random = Random(0)
