@@ -8,9 +8,8 @@ from types import MethodType
 from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.patterns import Pattern, get_patterns_with_prefix, register_patterns
 from microkiln.compiler.patterns.registry import as_pattern
+from microkiln.compiler.region import VIEW
 from microkiln.errors import Refusal
-
-VIEW = "view"  # the target of a layer that needs no code
 
 _backends: dict[str, Backend] = {}
 _registered_patterns: dict[str, Sequence[Pattern]] = {}
