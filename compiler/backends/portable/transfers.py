@@ -24,17 +24,19 @@ class _Unit(Template):
 @dataclass(frozen=True)
 class _Rolled(Template):
     path = "kernels/c/rolled.c.j2"
+    thumb1_only: bool
 
 
 @cache
-def _rolled() -> Function:
-    return Function.of("rolled", _Rolled())
+def _rolled(*, thumb1_only: bool = False) -> Function:
+    return Function.of("rolled", _Rolled(thumb1_only))
 
 
 @dataclass(frozen=True)
 class _CopyRun(Template):
     path = "kernels/c/copy_run.c.j2"
     word: Function
+    rolled: Function
     is_aligned: bool
 
 
@@ -42,6 +44,7 @@ class _CopyRun(Template):
 class _FillRun(Template):
     path = "kernels/c/fill_run.c.j2"
     word: Function
+    rolled: Function
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,9 @@ def _transfer(
         loops, run = loops[:-1], loops[-1].count
     size = math.gcd(WORD, run, *starts, *bases, *(stride for loop in loops for stride in loop.strides))
     if run > size * _MAX_RUN:
-        helper = _CopyRun(unit_type(WORD), size == WORD) if pattern is None else _FillRun(unit_type(WORD))
+        # Once inlined, a helper is unrolled whole. That is quicker, but Thumb-1 would keep each offset on the stack.
+        word, rolled = unit_type(WORD), _rolled(thumb1_only=True)
+        helper = _CopyRun(word, rolled, size == WORD) if pattern is None else _FillRun(word, rolled)
         call = Function.of("copy_run" if pattern is None else "fill_run", helper)
         return Transfer(loops, (starts,), run, None, call, pattern)
     loops, moves = _unrolled([*loops, Loop(run // size, (size, size))], starts)

@@ -54,3 +54,11 @@ def test_quantize_saturates_any_float(board):
     result = microkiln.run(graph, board, values)
     assert result.match
     assert result.outputs[0].tolist() == [[-128, -128, -128, 127, 127, 4, 2, 3]]
+
+
+def test_long_copies_stay_within_the_stated_stack():
+    """Unrolled whole, each of their many offsets would take a place on the stack of a Cortex-M0+."""
+    lines = [f"input %x{n}: int8[1,3,1,448] q(0.5, 0)" for n in range(8)]
+    operands = ", ".join(f"%x{n}" for n in range(8))
+    lines += [f'%y: int8[1,3,1,3584] q(0.5, 0) = CONCATENATION({operands}) {{"axis": 3}}', "output %y"]
+    assert_matches_reference(parse_graph("\n".join(lines)), "generic-m0plus")
