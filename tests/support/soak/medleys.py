@@ -78,7 +78,7 @@ class _Medley:
         try:
             nodes = maker.nodes(form, dtype, 1)
             content, samples = random_files.file_of(nodes), maker.samples(nodes)
-        except (ArithmeticError, AssertionError, AttributeError, IndexError, ValueError):
+        except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError):
             raise InvalidNode("the form does not suit the source") from None
         return self.controlled(microkiln.load(content), samples)
 
