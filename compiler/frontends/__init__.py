@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+
 from microkiln.compiler.frontends import c_array, limits
 from microkiln.compiler.frontends.ports import InputShapes, parse_shapes, with_io_type
 from microkiln.compiler.frontends.tflite import read_tflite
@@ -61,6 +63,7 @@ def read(model: ModelSource, *, input_shapes: InputShapes | None = None, custom_
         raise Refusal("unreadable-model", f"{_label(model)}: {error}") from None
 
 
+@np.errstate(all="ignore")  # a constant may overflow, as it would when the model runs
 def _read(content: bytes, path: Path | None, shapes: Mapping[str, Shape], custom_operators: bool) -> Graph:
     limits.FILE_BYTES.require(len(content))
     name, suffix = (path.stem, path.suffix.lower()) if path else ("model", "")

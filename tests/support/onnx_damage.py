@@ -54,7 +54,7 @@ def examples(folder):
 def damaged(content, seed):
     random, model = Random(seed), onnx.load_model_from_string(content)
     for _ in range(random.choice([1, 1, 1, 2, 3])):
-        with suppress(TypeError, ValueError, LookupError, OverflowError):  # what the schema cannot hold
+        with suppress(TypeError, ValueError, LookupError, OverflowError, NotImplementedError):  # the schema forbids it
             random.choice([_field, _field, _attribute, _attribute, _wiring, _size, _size, _value, _type])(random, model)
     return model.SerializeToString()
 

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from microkiln.compiler.frontends.onnx import dynamic
 from microkiln.compiler.frontends.onnx.file import kind_of, parse
 from microkiln.compiler.frontends.onnx.fusion import fused, with_erf_expanded
@@ -19,7 +17,6 @@ from microkiln.compiler.passes.substitution import pruned
 from microkiln.compiler.passes.transposes import without_transposes
 
 
-@np.errstate(all="ignore")  # a constant may overflow, as it would when the model runs
 def read_model(content: bytes, name: str, folder: Path | None, input_shapes: Mapping[str, Shape]) -> Graph:
     model, store = parse(content), Store(content, folder)
     graph = Reader(model, store).graph(name, input_shapes)
