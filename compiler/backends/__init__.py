@@ -18,16 +18,16 @@ from microkiln.errors import Refusal
 TargetOptions = Mapping[str, Mapping[str, object]]  # by backend, then by option
 
 _CPU = (Helium, ArmDsp, ArmV6M, Rv32, ArmFpu, PortableC)
-_BUILT_IN = (EthosUBackend, *_CPU)  # in priority order
+BUILT_IN = (EthosUBackend, *_CPU)  # in priority order
 
-for _kind in _BUILT_IN:
+for _kind in BUILT_IN:
     register_backend(_kind())
 
 
 def backends_for(board: Board, target: str | None = None, options: TargetOptions | None = None) -> tuple[Backend, ...]:
     """Those that `target` names, then the board's own, each with its options."""
     chosen = parse_target(target or "")
-    for kind in _BUILT_IN:
+    for kind in BUILT_IN:
         if find_backend(kind.name).supports(board):
             chosen.setdefault(kind.name, {})
     for name, values in (options or {}).items():

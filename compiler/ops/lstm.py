@@ -140,6 +140,7 @@ def _check_scales(inputs: Sequence[Tensor]) -> None:
         require_factor(factor, 7 if bias.type.dtype == "int64" else 29)
     largest = np.abs(bias.values.astype(float)).max() + max(weights.shape[1:]) * 2**22
     require(bias.type.dtype == "int32" or largest < 2**47, "its sums could overflow 48 bits")
+    require(bias.type.dtype == "int64" or max(weights.shape[1:]) < 2**16, "its sums could overflow 32 bits")
 
 
 def _gate_factors(vectors: Tensor, weights: Tensor) -> list[float]:

@@ -65,6 +65,7 @@ class Svdf(Operator):
         require_quantized(times, "time weight tensor", (memory.type.dtype,))
         require_dtype(bias, "bias", ("int32",))
         require(features.zero_point == times.zero_point == 0, "its weights have a zero point other than 0")
+        require(features.shape[1] < 2**16, "its sums could overflow 32 bits")
         require(memory.scale, "its state has the scale 0")
         require_factor(_factor(data, features, memory))
         require_factor(_factor(memory, times, outputs[0]))

@@ -3,7 +3,7 @@
 import re
 
 from microkiln.compiler import ops
-from microkiln.compiler.backends import _BUILT_IN
+from microkiln.compiler.backends import BUILT_IN
 from microkiln.compiler.frontends.tflite import control, operators
 from microkiln.compiler.ops.quantized import NUMBERS, PLAIN
 from microkiln.compiler.patterns.language import Call, Either, Where
@@ -52,7 +52,7 @@ def _roots(expression):
 def table():
     others = {
         backend.name: {name for pattern in backend().patterns() for name in _roots(pattern.pattern)}
-        for backend in _BUILT_IN
+        for backend in BUILT_IN
         if backend.name != "c"
     }
     rows = ["| Operator | Types | Other backends |", "|---|---|---|"]

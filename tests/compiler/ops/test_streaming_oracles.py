@@ -50,3 +50,15 @@ def test_a_hybrid_layer_is_the_float_one_of_its_weights(form):
         ]
         assert_equal_to(micro_outputs, layer, replace(layer, operator=replace(layer.operator, inputs=inputs)))
         np.testing.assert_allclose(answers(by_reference, layer), answers(litert_outputs, layer), rtol=0, atol=0.03)
+
+
+@pytest.mark.parametrize("form", ["lstm-int8-int8", "svdf-int8-int8"])
+def test_sums_that_could_overflow_are_refused(form):
+    (layer,) = random_layers(form, 1, seed=1)
+    data, *others = layer.operator.inputs
+    wide = replace(data, type=replace(data.type, shape=(*data.shape[:-1], 2**16)))
+    count = 4 if "lstm" in form else 1
+    weights = [constant(np.ones((each.shape[0], 2**16), np.int8), each.scale) for each in others[:count]]
+    operator = replace(layer.operator, inputs=[wide, *weights, *others[count:]])
+    with pytest.raises(microkiln.MicrokilnError, match="its sums could overflow 32 bits"):
+        microkiln.load(file_of([replace(layer, operator=operator, samples={wide: None})]))
