@@ -1,6 +1,5 @@
 """The group of commands, and those that only describe or scaffold."""
 
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,8 @@ import microkiln
 from microkiln.cli import projects, running, suites
 from microkiln.cli.options import (
     PATH,
+    custom_operators_option,
+    input_shapes_option,
     json_option,
 )
 from microkiln.cli.output import print_json
@@ -28,8 +29,8 @@ def commands() -> None:
 @commands.command()
 @click.argument("model", type=PATH)
 @click.option("--commands", "disassemble", is_flag=True, help="Also list the commands of each Ethos-U stream.")
-@click.option("--input-shapes", metavar='"A:[1,2]"', help="Of inputs.  [default: the file's, with a batch of 1]")
-@click.option("--custom-operators", is_flag=True, help="Take unknown ones for calls of your own C functions.")
+@input_shapes_option
+@custom_operators_option
 @json_option
 def inspect(model: Path, disassemble: bool, as_json: bool, **options: Any) -> None:
     """Show a model's inputs, outputs and operators."""
@@ -56,10 +57,13 @@ def new_extension(name: str, directory: Path, as_json: bool) -> None:
 
     NAME is what its backend is called.
     """
-    files = microkiln.new_extension(name, directory)
+    from microkiln.workflows import scaffold
+    from microkiln.workflows.wording import command_line
+
+    files = scaffold.new_extension(name, directory)
     if as_json:
         print_json({"name": name, "directory": str(directory), "files": files})
         return
     click.echo("\n  ".join(map(printable, [f"Wrote the extension {name} to {directory}:", *files])))
-    options = shlex.join(["--extension", str(directory), "--target", name])
+    options = command_line(["--extension", str(directory), "--target", name])
     click.echo(printable(f"Try it: microkiln run MODEL.tflite --board mps2-an386 {options}"))

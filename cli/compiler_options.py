@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
+from microkiln.cli.options import custom_operators_option, input_shapes_option
 from microkiln.cli.output import asides
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
@@ -29,22 +30,32 @@ def compiler_options(command: Decorated) -> Decorated:
         click.option(
             "--optimize",
             type=click.Choice(["balanced", "speed", "ram", "flash"]),
-            help="What the schedule favours.  [default: balanced]",
+            help="What the generated code favours.  [default: balanced]",
         ),
         click.option("--ram-limit", metavar="SIZE", help="Such as 64K. Takes the fastest schedule that fits."),
         click.option("--flash-limit", metavar="SIZE", help="Such as 1M. Takes the fastest code that fits."),
-        click.option(
-            "--input-shapes", metavar='"A:[1,2]"', help="Of inputs.  [default: the file's, with a batch of 1]"
-        ),
+        input_shapes_option,
         click.option("--io-type", type=click.Choice(["int8", "int16"]), help="Drop the conversions at the edges."),
-        click.option("--custom-operators", is_flag=True, help="Make unknown ones calls of your own C functions."),
+        custom_operators_option,
         click.option("--target", metavar='"A --option=V,B"', help="Backends to try before the board's own."),
         click.option("--require-target", metavar="BACKEND", help="Refuse if any operator falls back from it."),
         click.option("--extension", multiple=True, metavar="DIR", help="Load an extension. May be repeated."),
         click.option("--dump-offloads", metavar="FILE|-", help="List where each operator went, and why."),
-        click.option("-O", "--opt-level", type=click.IntRange(0, 3), metavar="N", help="Of passes.  [default: 2]"),
+        click.option(
+            "-O",
+            "--opt-level",
+            type=click.IntRange(0, 3),
+            metavar="N",
+            help="Run the passes up to this level.  [default: 2]",
+        ),
         _names("--disabled-pass", "Passes to leave out."),
-        click.option("--pass-config", multiple=True, metavar="K=V", callback=_settings, help="May be repeated."),
+        click.option(
+            "--pass-config",
+            multiple=True,
+            metavar="K=V",
+            callback=_settings,
+            help="A setting of the passes. May be repeated.",
+        ),
         click.option("--print-pass-times", is_flag=True, help="Print how long each pass took."),
         _names("--print-ir-before", "Print the graph before these passes, or all."),
         _names("--print-ir-after", "Print the graph after these passes, or all."),

@@ -16,6 +16,12 @@ place_option = click.option(
     metavar="POOL=MEMORY,...",
     help="Puts constants, arena, fast or state in another of the board's memories.",
 )
+input_shapes_option = click.option(
+    "--input-shapes", metavar='"A:[1,2]"', help="The shapes of inputs.  [default: the file's, with a batch of 1]"
+)
+custom_operators_option = click.option(
+    "--custom-operators", is_flag=True, help="Make unknown operators calls of your own C functions."
+)
 npu_option = click.option(
     "--npu", metavar="NAME", help="Such as ethos-u55-128.  [default: the model's, or else the board's]"
 )

@@ -49,7 +49,7 @@ def compile_(models: tuple[Path, ...], directory: Path, force: bool, as_json: bo
         project = microkiln.compile(models, **options)
         project.write(directory, force=force)
     if as_json:
-        facts = {"name": project.name, "names": project.names, "board": options["board"], "project": options["project"]}
+        facts = {"names": project.names, "board": options["board"], "project": options["project"]}
         print_json(
             facts | {"directory": str(directory), "files": sorted(project.files), "arena_bytes": project.arena_bytes}
         )

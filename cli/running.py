@@ -51,15 +51,15 @@ def _two_numbers(_context: click.Context, _option: click.Parameter, given: str |
 )
 @click.option("--expect", type=PATH, help="Compare with these outputs instead of the reference.")
 @click.option("--output", type=PATH, help="Save the outputs as .npz.")
-@click.option("--samples", type=int, metavar="N", help="How many to run.  [default: all of --input, or 3]")
-@click.option("--seed", type=int, metavar="N", default=0, show_default=True, help="Of the noise.")
+@click.option("--samples", type=int, metavar="N", help="How many samples to run.  [default: all of --input, or 3]")
+@click.option("--seed", type=int, metavar="N", default=0, show_default=True, help="The seed of the noise.")
 @click.option("--tolerance", type=float, metavar="X", help="Largest difference allowed.  [default: 0 for integers]")
 @click.option(
     "--state",
     type=click.Choice(["carry", "reset"]),
     default="carry",
     show_default=True,
-    help="Between the samples of a file.",
+    help="What happens to a model's state between the samples of a file.",
 )
 @click.option("--labels", type=PATH, help="The classes' names, one a line. Prints the top classes.")
 @click.option("--truth", type=PATH, help="Each sample's class. Prints the top-1 accuracy.")
@@ -72,7 +72,7 @@ def _two_numbers(_context: click.Context, _option: click.Parameter, given: str |
     metavar="N",
     default=1000,
     show_default=True,
-    help="The most to compute a reference for.",
+    help="Compare only the first N samples with the reference.",
 )
 @click.option("--dump-layers", type=PATH, metavar="F.npz", help="Save every tensor.")
 @click.option(
@@ -90,12 +90,12 @@ def _two_numbers(_context: click.Context, _option: click.Parameter, given: str |
 def run(model: Path, as_json: bool, **options: Any) -> int:
     """Compile, build, emulate and check a model.
 
-    MODEL is a .tflite or .onnx file, or any firmware's ELF image, whose console is passed on.
+    MODEL is a .tflite, an .onnx or a C array, or else any firmware's ELF image, whose console is passed on.
     """
     from microkiln.cli.tables.runs import show_run
 
     with progress_display() as progress, asides(as_json):
-        result = microkiln.run(model, progress=progress, echo=None if as_json else _pass_on, **options)
+        result = microkiln.run(model, _progress=progress, _echo=None if as_json else _pass_on, **options)
     if as_json:
         print_json(result.to_json())
     else:

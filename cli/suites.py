@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-import microkiln
 from microkiln.cli.options import PATH, json_option
 from microkiln.cli.output import print_json, progress_display
 from microkiln.cli.running import report_option
@@ -33,9 +32,10 @@ def test(suite: Path, as_json: bool, **options: Any) -> int:
     SUITE is a TOML file of models, boards and budgets, by default microkiln.toml.
     """
     from microkiln.cli.tables.suites import show_suite
+    from microkiln.workflows.suites.running import run_suite
 
     with progress_display() as progress:
-        result = microkiln.run_suite(suite, progress=progress, on_result=_log, **options)
+        result = run_suite(suite, progress=progress, on_result=_log, **options)
     if as_json:
         print_json(result.to_json())
     else:

@@ -17,7 +17,7 @@ from microkiln.errors import InternalError
 from microkiln.simulator.cycles import block_cycles
 from microkiln.simulator.instructions import Instruction, decode
 from microkiln.simulator.memory_map import Mapped
-from microkiln.simulator.native import load_library
+from microkiln.simulator.native import load_helper
 from microkiln.simulator.wait_states import WaitStates
 
 _SOURCE = Path(__file__).with_name("counter.c")
@@ -41,7 +41,7 @@ class Counter:
         self._on_block, self._on_tick, self._on_error = on_block, on_tick, on_error
         self._watchers: dict[int, list[Callable[[], None]]] = {}
         declarations = _SOURCE.read_text("ascii").split("/* declarations */")[1].split("/* end of")[0]
-        self._ffi, self._library = load_library(_SOURCE, declarations)
+        self._ffi, self._library = load_helper(_SOURCE, declarations)
         self._state: Any = self._ffi.new("counter *")
         self._waits = WaitStates(engine, self._ffi, self._library, self._state, core.architecture)
         self._callbacks: list[Any] = []  # kept alive

@@ -8,9 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import cffi
-
 from microkiln.simulator.files import temporary_path
+from microkiln.simulator.native import open_library
 from microkiln.simulator.processes import as_they_finish
 
 
@@ -18,9 +17,7 @@ class HostLibrary:
     def __init__(self, path: Path) -> None:
         if os.name == "nt":  # it cannot delete a loaded library, so that must not hold up its folder
             path = path.rename(temporary_path(path.suffix))
-        self._ffi = cffi.FFI()
-        self._ffi.cdef("void microkiln_exchange(const void *input, void *output);")
-        self._library: Any = self._ffi.dlopen(str(path))
+        self._ffi, self._library = open_library(path, "void microkiln_exchange(const void *input, void *output);")
         self.lock = threading.Lock()  # for callers to hold, as the harness has one arena and one state
         self._running = threading.Lock()  # held until a call ends, which after an interrupt nobody waits for
         weakref.finalize(self, _unload, self._ffi, self._library, self._running, path)
@@ -42,8 +39,8 @@ class HostLibrary:
         return next(as_they_finish([answer]))
 
 
-def _unload(ffi: cffi.FFI, library: Any, running: threading.Lock, path: Path) -> None:
+def _unload(ffi: Any, library: Any, running: threading.Lock, path: Path) -> None:
     if running.acquire(blocking=False):
         ffi.dlclose(library)
-        with suppress(OSError):
+        with suppress(OSError):  # unless it went with its folder
             path.unlink()

@@ -8,7 +8,8 @@ import unicorn
 
 from microkiln.boards import Board
 from microkiln.boards.device import DeviceModel
-from microkiln.errors import CheckFailed, MicrokilnError, Refusal
+from microkiln.errors import CheckFailed, Refusal
+from microkiln.simulator.base_machine import BaseMachine
 from microkiln.simulator.counter import Counter
 from microkiln.simulator.ethosu import EthosU, Job, Region
 from microkiln.simulator.exceptions import FIRST_RETURN_ADDRESS, Exceptions
@@ -32,13 +33,7 @@ _BAD_ACCESSES = {
 _PUSH_BYTES = 128  # the most that one instruction stores below the stack pointer
 
 
-class _Located(CheckFailed):
-    """Its message already says where."""
-
-
-class Machine:
-    """The NPU may not leave the variable in which a region starts, nor any of `buffers`."""
-
+class Machine(BaseMachine):
     def __init__(
         self,
         board: Board,
@@ -49,36 +44,25 @@ class Machine:
         buffers: Sequence[Region] = (),
         devices: Sequence[DeviceModel] = (),
     ) -> None:
-        self.board, self.image, self.semihost = board, image, semihost
-        self.layer: str | None = None  # whoever follows the model's layers sets this, for messages
-        self.checks: list[Callable[[], None]] = []  # run every few million instructions
+        super().__init__(board, image)
+        self.semihost = semihost
         self._outcome: BaseException | None = None
-        self._npu_problem: MicrokilnError | None = None
         self._processor = processor_for(board.core)
         self._engine = self._processor.engine
         self.memory = MemoryMap(self._engine, board, protect_flash)
         self._load()
-        buffers = [*buffers, *(Region(span.start, len(span)) for span in image.variables.values())]
+        buffers = self._npu_bounds(buffers)
         self._peripherals = Peripherals(board, self.memory, semihost.print, buffers, self._on_npu_problem, devices)
         self._devices = devices
         self.counter = Counter(self._engine, board.core, self._on_new_block, self._on_tick, self._on_alarm, self._stop)
         self.counter.charge_wait_states(self.memory.mapped, image.code)
         exceptions = Exceptions(self._engine, self.memory, self._peripherals.nvic)
         self._scheduler = Scheduler(self.counter, self._peripherals, exceptions, self._endless)
-        self._students = [self._scheduler.study]  # of each new block
+        self._block_readers = [self._scheduler.study]  # each sees every new block
         if board.core.architecture == "riscv":
             self.counter.trap_misalignment(self._on_misalignment)
-            self._students.append(CycleRegisters(self._engine, self.counter, self.memory).study)
-        read, write = self._guarded(self._scheduler.read), self._guarded(self._scheduler.write)
-        for window in self._peripherals.windows():
-            try:
-                self._engine.mmio_map(window.address, window.size, read, window, write, window)
-            except unicorn.UcError:
-                where = f"{window.size:#x} bytes of registers at {window.address:#010x}"
-                whose = " and".join(f" of {type(each).__name__}" for each in devices if each.address == window.address)
-                raise Refusal(
-                    "bad-extension", f"{where}{whose} are not whole, free KiB pages on {board.name}"
-                ) from None
+            self._block_readers.append(CycleRegisters(self._engine, self.counter, self.memory).study)
+        self._map_registers()
         self._engine.hook_add(unicorn.UC_HOOK_INTR, self._guarded(self._on_exception))
         self._engine.hook_add(unicorn.UC_HOOK_MEM_INVALID, self._guarded(self._on_bad_access))
 
@@ -134,14 +118,6 @@ class Machine:
         except CheckFailed as failure:
             raise self._npu_problem or self._locate(failure) from None
 
-    def failure(self, code: str, what: str, address: int | None = None) -> CheckFailed:
-        address = self._pc if address is None else address
-        function = self.image.function_at(address) or "no known function"
-        return _Located(code, f"{what}, at {address:#010x} in {function}" + (f", {self.layer}" if self.layer else ""))
-
-    def _locate(self, failure: CheckFailed) -> CheckFailed:
-        return failure if isinstance(failure, _Located) else self.failure(failure.code, failure.message)
-
     def _endless(self, what: str) -> CheckFailed:
         return self.failure("timeout", what, self.counter.block_address)
 
@@ -172,6 +148,18 @@ class Machine:
                 )
                 raise Refusal("does-not-fit", message)
             self.memory.load(address, data)
+
+    def _map_registers(self) -> None:
+        read, write = self._guarded(self._scheduler.read), self._guarded(self._scheduler.write)
+        for window in self._peripherals.windows():
+            try:
+                self._engine.mmio_map(window.address, window.size, read, window, write, window)
+            except unicorn.UcError:
+                where = f"{window.size:#x} bytes of registers at {window.address:#010x}"
+                owners = (type(each).__name__ for each in self._devices if each.address == window.address)
+                whose = " and".join(f" of {owner}" for owner in owners)
+                message = f"{where}{whose} are not whole, free KiB pages on {self.board.name}"
+                raise Refusal("bad-extension", message) from None
 
     def _stop(self, outcome: BaseException) -> None:
         self._outcome = self._outcome or outcome
@@ -206,12 +194,8 @@ class Machine:
         return interrupting
 
     def _on_new_block(self, instructions: list[Instruction]) -> None:
-        for study in self._students:
+        for study in self._block_readers:
             study(instructions)
-
-    def _on_npu_problem(self, problem: MicrokilnError) -> None:
-        named = problem.within(self.layer) if self.layer else problem
-        self._npu_problem = self._npu_problem or named
 
     def _on_exception(self, number: int, _: None) -> None:
         processor = self._processor

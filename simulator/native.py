@@ -1,5 +1,6 @@
-"""The simulator's own C helpers, built on first use and cached."""
+"""Loads native libraries. The simulator's own C helpers are built on first use, and cached."""
 
+import ctypes
 import hashlib
 import platform
 from functools import cache
@@ -15,11 +16,16 @@ from microkiln.simulator.files import temporary_folder, write_whole
 from microkiln.simulator.toolchain import LIBRARY_SUFFIX, Toolchain
 
 
-@cache
-def load_library(source: Path, declarations: str) -> tuple[Any, Any]:
-    ffi = cffi.FFI()
+def open_library(path: Path, declarations: str) -> tuple[Any, Any]:
+    """cffi's handle and the library. ctypes opens it, as cffi takes no path that the locale cannot spell."""
+    ffi: Any = cffi.FFI()
     ffi.cdef(declarations)
-    return ffi, ffi.dlopen(str(_built(source)))
+    return ffi, ffi.dlopen(ffi.cast("void *", ctypes.CDLL(str(path))._handle))
+
+
+@cache
+def load_helper(source: Path, declarations: str) -> tuple[Any, Any]:
+    return open_library(_built(source), declarations)
 
 
 def _built(source: Path) -> Path:

@@ -1,6 +1,6 @@
 """What a simulation measured, in the form that results have."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from microkiln.compiler.goal import Goal
@@ -13,7 +13,7 @@ from microkiln.workflows.breakdown import source_layers
 from microkiln.workflows.compiling import CompilerOptions
 from microkiln.workflows.harness import Simulation
 from microkiln.workflows.npu import operation_figures
-from microkiln.workflows.results import Cycles, Flash, LayerFigures, Ram, RunResult, latency_ms, split_cycles
+from microkiln.workflows.results import Cycles, Flash, LayerFigures, Ram, RunResult
 from microkiln.workflows.trial import Trial
 
 
@@ -114,3 +114,14 @@ def add_stream_figures(figures: LayerFigures, layer: Layer, stream: ethosu.Progr
     figures["operations"] = operation_figures(stream, timing)
     if layer.kernel and layer.kernel.served_nodes:
         figures["source_layers"] = source_layers(layer, timing)
+
+
+def split_cycles(total: int | None, slept: int = 0, jobs: Iterable[ethosu.Job] = (), device_cycles: int = 0) -> Cycles:
+    """`cpu` leaves out the time asleep, and `npu` includes extensions' devices."""
+    if total is None:
+        return Cycles(total=None, cpu=None, npu=sum(job.timing.total_cycles for job in jobs) or None)
+    return Cycles(total=total, cpu=total - slept, npu=device_cycles + sum(job.timing.total_cycles for job in jobs))
+
+
+def latency_ms(cycles: int | None, clock_hz: int | None) -> float | None:
+    return None if cycles is None or clock_hz is None else cycles * 1000 / clock_hz

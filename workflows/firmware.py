@@ -13,10 +13,11 @@ from microkiln.simulator.ethosu import Job
 from microkiln.simulator.files import temporary_folder
 from microkiln.simulator.image import ELF_MAGIC, Image
 from microkiln.simulator.machine import Machine
-from microkiln.simulator.qemu import run_on_qemu
+from microkiln.simulator.qemu.firmware import run_on_qemu
 from microkiln.simulator.semihosting import Semihost
-from microkiln.workflows.results import RunResult, latency_ms, split_cycles, stand_in_notes
-from microkiln.workflows.simulate import as_emulated, choose_engine, devices_of
+from microkiln.workflows.emulators import as_emulated, choose_engine, devices_of, stand_in_notes
+from microkiln.workflows.figures import latency_ms, split_cycles
+from microkiln.workflows.results import RunResult
 
 _DEFAULT_TIMEOUT = 60
 

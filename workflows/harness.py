@@ -14,12 +14,13 @@ from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.layer import Layer
 from microkiln.compiler.ops.custom import Custom
 from microkiln.compiler.program import Program
-from microkiln.compiler.project.firmware import harness
+from microkiln.compiler.project.firmware import GUARD_BYTES, harness
 from microkiln.compiler.project.kinds import make_project
 from microkiln.errors import CheckFailed, Refusal
+from microkiln.simulator.ethosu import Region
 from microkiln.simulator.fences import Trespass
 from microkiln.simulator.files import temporary_folder
-from microkiln.simulator.image import Footprint
+from microkiln.simulator.image import Footprint, Image
 from microkiln.simulator.profiler import Profile
 from microkiln.simulator.toolchain import Toolchain
 
@@ -127,6 +128,12 @@ def _require_complete(program: Program) -> None:
 
 def instruction_limit(layer: Layer) -> int:
     return 1_000_000 + _INSTRUCTIONS_PER_STEP * sum(node.op.work(node) for node in layer.region.nodes)
+
+
+def npu_scratch(program: Program, image: Image) -> list[Region]:
+    """The part of the harness's arena that command streams may use."""
+    sizes = [layer.layout.size for layer in program.layers if layer.layout]
+    return [Region(image.variables["guarded"].start + GUARD_BYTES, max(sizes))] if sizes else []
 
 
 def _fields(prefix: str, tensors: Sequence[Tensor]) -> list[tuple[str, np.dtype]]:

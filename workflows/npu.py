@@ -1,4 +1,4 @@
-"""What the workflows need for a model that Vela compiled: its NPU, its streams, and figures for them."""
+"""What the workflows need for a model on an NPU: which NPU, its streams, and figures for them."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,9 +15,12 @@ from microkiln.boards.lookup import with_place
 from microkiln.boards.npu import memory_mode_for
 from microkiln.compiler.ir.graph import Graph, Node, describe_span
 from microkiln.compiler.ir.tensor import Array
+from microkiln.compiler.kernel import COMMANDS
+from microkiln.compiler.layer import Layer
 from microkiln.compiler.ops import EthosU
 from microkiln.compiler.ops.custom import Custom
 from microkiln.compiler.ops.ethos_u import payload_of
+from microkiln.compiler.program import Program
 from microkiln.compiler.project.self_test import Oracle
 from microkiln.compiler.reference import by_reference, evaluate
 from microkiln.errors import MicrokilnError, Refusal
@@ -78,6 +81,22 @@ def naming(node: Node) -> Iterator[None]:
 
 def stream_of(node: Node) -> ethosu.Program:
     return ethosu.load_payload(node.inputs[0].values.tobytes())
+
+
+def streams_of(program: Program) -> dict[Layer, ethosu.Program]:
+    return {
+        layer: ethosu.load_stream(program.board.npu.config, layer.kernel.constants[COMMANDS].tobytes())
+        for layer in program.layers
+        if program.board.npu and layer.kernel and layer.layout and COMMANDS in layer.kernel.constants
+    }
+
+
+def require_streams_inside(graph: Graph) -> None:
+    """Even a stream that is never run here must keep to its memory."""
+    for node, op in segments(graph):
+        regions = ethosu.model_regions(node.inputs[1].type.nbytes, op.scratch_bytes, op.fast_bytes or None)
+        with naming(node):
+            ethosu.require_inside(payload_of(node.inputs[0]), regions)
 
 
 def operation_figures(stream: ethosu.Program, timing: ethosu.Timing) -> list[NpuOperation]:

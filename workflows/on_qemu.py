@@ -6,13 +6,14 @@ from pathlib import Path
 
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.program import Program
-from microkiln.compiler.project.firmware import GUARD_BYTES, LINKER_SCRIPT
+from microkiln.compiler.project.firmware import LINKER_SCRIPT
 from microkiln.errors import CheckFailed, Refusal
-from microkiln.simulator.ethosu import Region
 from microkiln.simulator.image import Image
 from microkiln.simulator.profiler import Profile, Step
-from microkiln.simulator.qemu import CAN_WATCH, QemuMachine, QemuProfiler, run_on_qemu
-from microkiln.workflows.harness import Harnessed, Simulation, instruction_limit
+from microkiln.simulator.qemu.firmware import CAN_WATCH, run_on_qemu
+from microkiln.simulator.qemu.machine import QemuMachine
+from microkiln.simulator.qemu.profiler import QemuProfiler
+from microkiln.workflows.harness import Harnessed, Simulation, instruction_limit, npu_scratch
 from microkiln.workflows.progress import Progress
 
 _INSTRUCTIONS_PER_SECOND = 1e8
@@ -45,8 +46,7 @@ def simulate_on_qemu(
 def _profiled(
     program: Program, path: Path, image: Image, folder: Path, timeout: float, count: int, progress: Progress
 ) -> tuple[int, str, list[Profile]]:
-    sizes = [layer.layout.size for layer in program.layers if layer.layout]
-    scratch = [Region(image.variables["guarded"].start + GUARD_BYTES, max(sizes))] if sizes else []
+    scratch = npu_scratch(program, image)
     steps = [Step(program.symbol(layer), str(layer), instruction_limit(layer)) for layer in program.steps]
     with QemuMachine.booted(program.board, path, folder, with_npu=program.uses_npu, buffers=scratch) as machine:
         profiler = QemuProfiler(machine, program.entry, steps, lambda done: progress("Emulating", done, count))

@@ -1,9 +1,5 @@
-"""Compiling models to a project, and building a project that was written."""
+"""Compiles models to a project."""
 
-import json
-import os
-import re
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack, cast
@@ -11,23 +7,17 @@ from typing import Any, Unpack, cast
 import msgspec
 
 from microkiln.boards import Board, BoardSource, PlaceOption, find_board
-from microkiln.boards.flags import DEFAULT_FLAGS, gcc_program, target_flags
-from microkiln.boards.lookup import board_of, with_core, with_place
+from microkiln.boards.lookup import with_core, with_place
 from microkiln.compiler.frontends import ModelSource
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.project.bundle import Bundle, Model
-from microkiln.compiler.project.firmware import MAIN
-from microkiln.compiler.project.kinds import BUILDABLE, emit_project, require_kind
-from microkiln.compiler.project.manifest import MANIFEST, Manifest, is_inside
+from microkiln.compiler.project.kinds import emit_project, require_kind
 from microkiln.compiler.project.project import Project
 from microkiln.compiler.project.self_test import REFERENCE
-from microkiln.errors import InternalError, Refusal
-from microkiln.simulator.programming import write_images
-from microkiln.simulator.toolchain import Toolchain
+from microkiln.errors import Refusal
+from microkiln.workflows.compile_engine import CompileEngine
 from microkiln.workflows.compiling import CompilerOptions, compile_program, load_model
-from microkiln.workflows.engine import CompileEngine
-from microkiln.workflows.npu import NPU_MODEL, segments, with_npu
-from microkiln.workflows.saving import save
+from microkiln.workflows.npu import NPU_MODEL, require_streams_inside, segments, with_npu
 
 # These name files of this computer, or change nothing in a project.
 _UNRECORDED = ("name", "extension", "dump_offloads", "check_passes", "print_")
@@ -56,6 +46,7 @@ def compile(
     graphs = [load_model(source, options) for source in sources]
     found, models = _with_one_npu(found, graphs, npu, memory_mode), []
     for graph, name in zip(graphs, names, strict=True):
+        require_streams_inside(graph)
         own: CompilerOptions = {**options, "name": name}
         program = compile_program(graph, found, CompileEngine.get(), False, project == "tflite", **own)
         models.append(Model(program, graph, REFERENCE if graph.has_reference else NPU_MODEL))
@@ -97,49 +88,3 @@ def _recorded(options: Mapping[str, object]) -> dict[str, Any]:
     }
     kept.setdefault("optimize", "balanced")
     return dict(msgspec.to_builtins(kept, enc_hook=str, order="sorted"))
-
-
-def build(directory: str | os.PathLike[str], *, toolchain: str | None = None) -> Path:
-    """Builds a written `make` or `cmake` project with neither tool, and returns its image's path."""
-    folder = Path(directory)
-    manifest = Manifest.read(folder)
-    if manifest.project not in BUILDABLE:
-        raise Refusal(
-            "usage", f"{folder} holds a project of the kind {manifest.project}; its README says how to build it"
-        )
-    for name in filter(None, (*manifest.sources, manifest.linker_script)):
-        if not is_inside(name) or not os.path.isfile(folder / name):  # noqa: PTH113, for a name that is too long
-            raise Refusal(
-                "unreadable-project", f"{folder / MANIFEST} lists {name!r}, which is not a file of the project"
-            )
-    own = sorted(path.relative_to(folder).as_posix() for path in folder.glob("app/*.[cS]"))
-    sources = [*(name for name in manifest.sources if name != MAIN or "app/main.c" not in own), *own]
-    definition = manifest.board_definition
-    board = board_of(definition, str(folder / MANIFEST)) if definition else find_board(manifest.board)
-    builder = Toolchain(toolchain or manifest.toolchain, board, (*DEFAULT_FLAGS, "-iquote", "model"))
-    try:
-        for stale in ("hex", "bin", "external.bin"):
-            (folder / "build" / f"firmware.{stale}").unlink(missing_ok=True)
-        image = builder.firmware(folder, sources, manifest.linker_script)
-        if not board.is_host:
-            write_images(image)
-        save(folder / "build" / "compile_commands.json", _compile_commands(folder, sources, builder))
-    except InternalError as error:
-        if missing := re.search(r"undefined .*?(microkiln_custom_\w+)", error.message):
-            raise Refusal(
-                "missing-function", f"nothing defines {missing[1]}; put its C file in {folder / 'app'}"
-            ) from None
-        raise
-    except OSError as error:
-        raise Refusal("unwritable-output", f"cannot build in {folder}: {error.strerror}") from None
-    return image
-
-
-def _compile_commands(folder: Path, sources: Sequence[str], builder: Toolchain) -> str:
-    program = [sys.executable, "-m", "ziglang", "cc"] if builder.name == "zig" else [gcc_program(builder.board)]
-    command = [*program, *target_flags(builder.board, builder.name), *builder.flags, "-c"]
-    entries = [
-        {"directory": str(folder.absolute()), "file": name, "arguments": [*command, name, "-o", f"build/{name}.o"]}
-        for name in sources
-    ]
-    return json.dumps(entries, indent=2) + "\n"

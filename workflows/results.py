@@ -1,12 +1,10 @@
 """What `run` and `estimate` return. The fields are the keys of their JSON."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, NotRequired, TypedDict
 
-from microkiln.boards import Board
 from microkiln.compiler.ir.tensor import Array
-from microkiln.simulator.ethosu import Job
 
 SCHEMA = 1
 _NOT_JSON = {"json": False}
@@ -152,7 +150,7 @@ class RunResult:
     # Each has a leading axis of samples.
     outputs: Sequence[Array] = field(default=(), repr=False, metadata=_NOT_JSON)
     layer_outputs: Sequence[Array] = field(default=(), repr=False, metadata=_NOT_JSON)
-    report: str | None = field(default=None, repr=False, metadata=_NOT_JSON)  # its part of an HTML page
+    _report: str = field(default="", repr=False, metadata=_NOT_JSON)  # its part of an HTML page
 
     @property
     def passed(self) -> bool:
@@ -194,22 +192,3 @@ class EstimateResult:
 
     def to_json(self) -> dict[str, Any]:
         return {"schema": SCHEMA} | asdict(self)
-
-
-def split_cycles(total: int | None, slept: int = 0, jobs: Iterable[Job] = (), device_cycles: int = 0) -> Cycles:
-    """`cpu` leaves out the time asleep, and `npu` includes extensions' devices."""
-    if total is None:
-        return Cycles(total=None, cpu=None, npu=sum(job.timing.total_cycles for job in jobs) or None)
-    return Cycles(total=total, cpu=total - slept, npu=device_cycles + sum(job.timing.total_cycles for job in jobs))
-
-
-def stand_in_notes(board: Board, engine: str) -> list[str]:
-    if engine != "unicorn" or not board.core.stand_in:
-        return []
-    return [
-        f"unicorn cannot run {board.core.name} code, so the CPU side is built for, and timed as, {board.core.stand_in}."
-    ]
-
-
-def latency_ms(cycles: int | None, clock_hz: int | None) -> float | None:
-    return None if cycles is None or clock_hz is None else cycles * 1000 / clock_hz

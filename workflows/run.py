@@ -14,26 +14,25 @@ from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.project.firmware import require_fit
 from microkiln.errors import Refusal
 from microkiln.simulator.toolchain import Toolchain
+from microkiln.workflows.compile_engine import CompileEngine
 from microkiln.workflows.compiling import CompilerOptions, TargetChoice, chosen_backends, compile_program, load_model
-from microkiln.workflows.diagnosis import named_tensors
-from microkiln.workflows.engine import CompileEngine
+from microkiln.workflows.diagnosis.tensors import named_tensors
+from microkiln.workflows.emulators import as_emulated, choose_engine, stand_in_notes
 from microkiln.workflows.figures import measured, require_within_limits
 from microkiln.workflows.firmware import is_firmware, run_firmware
 from microkiln.workflows.harness import Sequencing
 from microkiln.workflows.npu import with_npu
 from microkiln.workflows.progress import Progress, silent
-from microkiln.workflows.report import run_section, write_page
-from microkiln.workflows.results import RunResult, stand_in_notes
+from microkiln.workflows.report.page import write_page
+from microkiln.workflows.report.runs import run_section
+from microkiln.workflows.results import RunResult
 from microkiln.workflows.runtimes import RUNTIMES
 from microkiln.workflows.samples import Samples, SampleSet, misleading_names
 from microkiln.workflows.samples.classes import Classifier, Labels, Truth
 from microkiln.workflows.samples.conversion import VALUES
-from microkiln.workflows.saving import save_arrays
-from microkiln.workflows.simulate import as_emulated, choose_engine
+from microkiln.workflows.saving import File, save_arrays
 from microkiln.workflows.trial import Trial
 from microkiln.workflows.verdict import Judge
-
-File = str | os.PathLike[str]
 
 _DEFAULT_SAMPLES = 3
 # The options that choose an operator's kernel, and so belong in the command for a reproduction.
@@ -59,7 +58,7 @@ def run(
     reference_samples: int = 1000,
     dump_layers: File | None = None,
     reproduction: File | None = None,
-    report: File | bool | None = None,
+    report: File | None = None,
     npu: str | None = None,
     memory_mode: str | None = None,
     place: PlaceOption = None,
@@ -67,14 +66,15 @@ def run(
     engine: str | None = None,
     timeout: float | None = None,
     capture: bool = False,
-    progress: Progress = silent,
-    echo: Callable[[bytes], None] | None = None,
+    _progress: Progress = silent,
+    _echo: Callable[[bytes], None] | None = None,
+    _keeps_report: bool = False,
     **options: Unpack[CompilerOptions],
 ) -> RunResult:
     """Compares with `expect`, or else with the reference, which a model compiled by Vela lacks. `capture` also
-    returns every layer's output, or its first where it has several. `report=True` only fills the result's `report`.
+    returns every layer's output, or its first where it has several.
 
-    Given an ELF image in place of a model, it runs that, and `echo` gets its console as it is written.
+    Given an ELF image in place of a model, it runs that. The arguments with an underscore are the command line's own.
     """
     arguments = {
         "board": board.name if isinstance(board, Board) else os.fspath(board),
@@ -103,12 +103,12 @@ def run(
         if any(option is not None for option in for_samples) or place or any(for_models):
             raise Refusal("usage", f"{os.fspath(model)} is firmware; samples and compiler options apply only to models")
         board = with_npu(board, None, npu, None)
-        return run_firmware(Path(model), board, chosen_backends(board, options), engine, timeout, echo)
+        return run_firmware(Path(model), board, chosen_backends(board, options), engine, timeout, _echo)
 
     engine, graph = choose_engine(board, engine), load_model(model, options)
     notes, board = stand_in_notes(board, engine), as_emulated(with_npu(board, graph, npu, memory_mode, place), engine)
     builder, runtime = Toolchain(toolchain, board), RUNTIMES[reference](model, graph) if reference else None
-    progress("Reading samples")
+    _progress("Reading samples")
     given = SampleSet(graph.inputs, "input", samples, input_values, pixel_range)
     expected = None if expect is None else SampleSet(graph.outputs, "output", samples).add(expect)
     _fill(given, graph, inputs, expected, samples, seed)
@@ -118,10 +118,10 @@ def run(
     classifier = Classifier(graph.outputs[0].tensor, labels)
     classes = None if truth is None else classifier.read_truth(truth, given, samples is not None)
 
-    progress("Compiling")
+    _progress("Compiling")
     program = compile_program(graph, board, CompileEngine.get(), **options)
     require_fit(program)
-    trial = Trial(graph, program, options, builder, engine, timeout, progress)
+    trial = Trial(graph, program, options, builder, engine, timeout, _progress)
     resets: Container[int] = range(len(given)) if state == "reset" else {0, *given.files}
     simulation = trial.simulate(given.columns, Sequencing(resets=resets))
     result = measured(trial, simulation, notes)
@@ -143,10 +143,10 @@ def run(
         result = replace(result, accuracy=classifier.accuracy(result.outputs[0], classes))
     if labels is not None:
         result = replace(result, top_classes=classifier.top_classes(result.outputs[0], given))
+    if report or _keeps_report:
+        result = replace(result, _report=run_section(trial, result, simulation, given.arrays(0, 1)))
     if report:
-        result = replace(result, report=(section := run_section(trial, result, simulation, given.arrays(0, 1))))
-        if report is not True:
-            write_page(report, f"{graph.name} on {board.name}", section)
+        write_page(report, f"{graph.name} on {board.name}", result._report)
     return result
 
 

@@ -12,8 +12,10 @@ from microkiln.compiler.ir.tensor import Array
 from microkiln.errors import Refusal
 from microkiln.simulator.files import write_whole
 
+File = str | os.PathLike[str]
 
-def save(path: str | os.PathLike[str], content: str | bytes) -> None:
+
+def save(path: File, content: str | bytes) -> None:
     target = Path(path)
     raw = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     try:
@@ -29,7 +31,7 @@ def save(path: str | os.PathLike[str], content: str | bytes) -> None:
         raise Refusal("unwritable-output", f"cannot write {os.fspath(path)}: {error.strerror}") from None
 
 
-def save_arrays(path: str | os.PathLike[str], arrays: Mapping[str, Array]) -> None:
+def save_arrays(path: File, arrays: Mapping[str, Array]) -> None:
     """As numpy.savez does, but under any names, such as "file"."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:

@@ -6,46 +6,33 @@ from functools import partial
 
 import numpy as np
 
-from microkiln.boards import Board
 from microkiln.boards.device import DeviceModel
-from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.program import Program
 from microkiln.compiler.project.firmware import GUARD_BYTES, LINKER_SCRIPT
-from microkiln.errors import CheckFailed, Refusal
+from microkiln.errors import CheckFailed
 from microkiln.simulator.coherence import watch_cache
-from microkiln.simulator.ethosu import Region
 from microkiln.simulator.fences import Fences, Trespass, writable_sections
 from microkiln.simulator.host import HostLibrary
 from microkiln.simulator.image import Image
 from microkiln.simulator.machine import Machine
 from microkiln.simulator.profiler import Profiler, Step
-from microkiln.simulator.qemu import require_qemu
 from microkiln.simulator.semihosting import Semihost
 from microkiln.simulator.toolchain import Toolchain
-from microkiln.workflows.harness import FROM_THE_START, Harnessed, Sequencing, Simulation, instruction_limit
+from microkiln.workflows.emulators import choose_engine, devices_of
+from microkiln.workflows.harness import (
+    FROM_THE_START,
+    Harnessed,
+    Sequencing,
+    Simulation,
+    instruction_limit,
+    npu_scratch,
+)
 from microkiln.workflows.on_qemu import simulate_on_qemu
 from microkiln.workflows.progress import Progress, silent
 from microkiln.workflows.samples.arrays import Spool
 
-ENGINES = ("unicorn", "qemu")
 _HOST_BATCH = 32
-
-
-def choose_engine(board: Board, engine: str | None) -> str:
-    if board.is_host:
-        if engine not in (None, "host"):
-            raise Refusal("usage", f"the host board runs natively, not on {engine}")
-        return "host"
-    if engine not in (None, *ENGINES):
-        raise Refusal("usage", f"there is no engine {engine!r}; choose {' or '.join(ENGINES)}")
-    if (engine := engine or board.default_engine) == "qemu":
-        require_qemu(board)
-    return engine
-
-
-def as_emulated(board: Board, engine: str) -> Board:
-    return board.on_unicorn if engine == "unicorn" else board
 
 
 def simulate(
@@ -91,16 +78,6 @@ def load_on_host(
     return partial(_on_host, harnessed, _load(harnessed))
 
 
-def devices_of(backends: Sequence[Backend], board: Board, engine: str) -> list[DeviceModel]:
-    devices = [(backend, device) for backend in backends for device in backend.devices(board)]
-    if devices and engine != "unicorn":
-        raise Refusal("usage", f"{devices[0][0].name} has a device model, which needs an emulated board on unicorn")
-    for backend, device in devices:
-        if not (isinstance(device, DeviceModel) and hasattr(device, "address")):
-            raise Refusal("bad-extension", f"the devices of {backend.name} must be DeviceModels with an address")
-    return [device for _, device in devices]
-
-
 def _load(harnessed: Harnessed) -> HostLibrary:
     with harnessed.written() as folder:
         return HostLibrary(harnessed.toolchain.library(folder, harnessed.sources))
@@ -139,8 +116,7 @@ def _on_unicorn(
     count, guarded = len(inputs[0]) if inputs else 1, image.variables["guarded"]
     progress("Emulating", 0, count)
     semihost = Semihost({"input": harnessed.request(inputs), "output": b""})
-    sizes = [layer.layout.size for layer in program.layers if layer.layout]
-    scratch = [Region(guarded.start + GUARD_BYTES, max(sizes))] if sizes else []
+    scratch = npu_scratch(program, image)
     machine = Machine(program.board, image, semihost, protect_flash=True, buffers=scratch, devices=devices)
     watch_cache(machine)
     bound = None if is_traced else program.stack_bytes

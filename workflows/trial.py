@@ -8,8 +8,8 @@ from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.program import Program
 from microkiln.compiler.project.firmware import require_fit
 from microkiln.simulator.toolchain import Toolchain
+from microkiln.workflows.compile_engine import CompileEngine
 from microkiln.workflows.compiling import CompilerOptions, compile_program
-from microkiln.workflows.engine import CompileEngine
 from microkiln.workflows.harness import FROM_THE_START, Sequencing, Simulation
 from microkiln.workflows.progress import Progress
 from microkiln.workflows.samples.arrays import Spool

@@ -11,7 +11,8 @@ from microkiln.compiler.reference import Reference
 from microkiln.compiler.tolerance import arithmetic_of, default_tolerance
 from microkiln.errors import MicrokilnError
 from microkiln.workflows.comparison import compare
-from microkiln.workflows.diagnosis import Inquiry, require_repeatable
+from microkiln.workflows.diagnosis.inquiry import Inquiry
+from microkiln.workflows.diagnosis.leftovers import require_repeatable
 from microkiln.workflows.diagnosis.rounding import followed, rounds_floats
 from microkiln.workflows.results import RunResult
 from microkiln.workflows.runtimes import Runtime

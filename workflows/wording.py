@@ -1,5 +1,8 @@
 """Results in words, for the terminal, the report and the suites alike."""
 
+import os
+import re
+import shlex
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -10,6 +13,13 @@ _ORACLES = {"reference": "the reference", "expected": "the expected outputs"}
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def command_line(words: Sequence[str]) -> str:
+    """Quoted for a POSIX shell, or on Windows for cmd and PowerShell."""
+    if os.name != "nt":
+        return shlex.join(words)
+    return " ".join(word if re.fullmatch(r"[\w.:/\\=+-]+", word) else f'"{word}"' for word in words)
 
 
 def operator_numbers(source_ops: Sequence[int]) -> str:

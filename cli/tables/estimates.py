@@ -38,16 +38,8 @@ def _show_side_by_side(console: Console, estimates: Sequence[Estimate], file_nam
     """Every configuration takes the same layers."""
     table = new_table(">Op", "Cycles of", *(f">{each.npu.removeprefix('ethos-')}" for each in estimates))
     for layers in zip(*(each.layers for each in estimates), strict=True):
-        table.add_row(
-            *map(
-                plain,
-                [
-                    operator_numbers(layers[0]["source_ops"]),
-                    layers[0]["name"],
-                    *(f"{each['cycles']:,}" for each in layers),
-                ],
-            )
-        )
+        labels = operator_numbers(layers[0]["source_ops"]), layers[0]["name"]
+        table.add_row(*map(plain, [*labels, *(f"{each['cycles']:,}" for each in layers)]))
     totals: dict[str, Callable[[Estimate], str]] = {
         "Cycles": lambda each: f"{each.cycles:,}",
         "Latency, ms": lambda each: f"{each.latency_ms:,.3f}",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from microkiln.cli.tables.parts import new_console, new_table, plain
-from microkiln.workflows.wording import shape_text
+from microkiln.workflows.wording import counted, shape_text
 
 
 def show_model(facts: Mapping[str, Any]) -> None:
@@ -29,7 +29,7 @@ def show_model(facts: Mapping[str, Any]) -> None:
             console.print(plain(f"Operator {operator['index']} is for {operator['npu']}, with {scratch}"))
         if "commands" in operator:
             console.print(plain(*"\n".join(operator["commands"]).split("\n"), ""), soft_wrap=True)
-    count = f"{len(facts['operators'])} operator{'s' * (len(facts['operators']) != 1)}"
+    count = counted(len(facts["operators"]), "operator")
     console.print(f"{count}, {facts['macs']:,} MACs, {facts['constant_bytes']:,} bytes of constants")
     if facts["unsupported"]:
         console.print("Unsupported, and left out of the MACs:", style="bold red")

@@ -18,7 +18,7 @@ def show_run(result: RunResult, file_name: str) -> None:
     if result.firmware_exit is not None:
         # The firmware's console has stdout to itself.
         counts = f" after {result.instructions:,} instructions" if result.instructions else ""
-        new_console(stderr=True).print(plain(f"Firmware {file_name} exited with status {result.firmware_exit}{counts}"))
+        new_console(stderr=True).print(plain(f"The firmware exited with status {result.firmware_exit}{counts}"))
         for note in result.notes:
             new_console(stderr=True).print(plain(note))
         return
@@ -35,7 +35,8 @@ def show_run(result: RunResult, file_name: str) -> None:
         show_operations(console, result.layers)
     if result.top_classes:
         _show_classes(console, result.top_classes)
-    model = f"{file_name} on {result.board} ({result.engine}, built with {result.toolchain})"
+    engine = "" if result.engine == "host" else f"{result.engine}, "
+    model = f"{file_name} on {result.board} ({engine}built with {result.toolchain})"
     show_figures(console, [("Model", model), *_figures(result), *(("Note", note) for note in result.notes)])
     word, lines = verdict(result)
     reasons = plain(f": {lines[0]}", *(f"{'':9}{line}" for line in lines[1:]))

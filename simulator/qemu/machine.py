@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from microkiln.boards import Board
-from microkiln.errors import CheckFailed, InternalError, MicrokilnError
+from microkiln.errors import CheckFailed, InternalError
+from microkiln.simulator.base_machine import BaseMachine
 from microkiln.simulator.ethosu import Job, Region
 from microkiln.simulator.image import Image
 from microkiln.simulator.qemu.bridge import NpuBridge
@@ -29,21 +30,13 @@ class _Registers(NamedTuple):
 _REGISTERS = {"arm": _Registers(13, 14, 15), "riscv": _Registers(2, 1, 32)}
 
 
-class _Located(CheckFailed):
-    """Its message already says where."""
-
-
-class QemuMachine:
-    """With a board's NPU bridged in. That may not leave the variable in which a region starts, nor any of `buffers`."""
-
+class QemuMachine(BaseMachine):
     def __init__(self, board: Board, image: Image, process: Process, debugger: Debugger) -> None:
-        self.board, self.image, self.debugger = board, image, debugger
-        self.layer: str | None = None  # whoever follows the model's layers sets this, for messages
-        self.checks: list[Callable[[], None]] = []  # run a few times a second
+        super().__init__(board, image)
+        self.debugger = debugger
         self._process, self._registers = process, _REGISTERS[board.core.architecture]
         self._callbacks: dict[int, Callable[[], None]] = {}
         self._bridge: NpuBridge | None = None
-        self._npu_problem: MicrokilnError | None = None
 
     @classmethod
     @contextmanager
@@ -58,8 +51,7 @@ class QemuMachine:
             try:
                 debugger.attach(board.second_core is not None)
                 if with_npu:
-                    buffers = [*buffers, *(Region(span.start, len(span)) for span in image.variables.values())]
-                    machine._bridge = NpuBridge(board, debugger, buffers, machine._on_npu_problem)
+                    machine._bridge = NpuBridge(board, debugger, machine._npu_bounds(buffers), machine._on_npu_problem)
                 yield machine
             except Ended:
                 process.wait(_EXIT_SECONDS)
@@ -77,6 +69,10 @@ class QemuMachine:
     @property
     def return_address(self) -> int:
         return self.debugger.register(self._registers.link) & ~1
+
+    @property
+    def _pc(self) -> int:
+        return self.debugger.register(self._registers.pc)
 
     @property
     def npu_jobs(self) -> Sequence[Job]:
@@ -101,12 +97,6 @@ class QemuMachine:
             raise self._npu_problem
         return status
 
-    def failure(self, code: str, what: str, address: int | None = None) -> CheckFailed:
-        """The core must have stopped."""
-        address = self.debugger.register(self._registers.pc) if address is None else address
-        function = self.image.function_at(address) or "no known function"
-        return _Located(code, f"{what}, at {address:#010x} in {function}" + (f", {self.layer}" if self.layer else ""))
-
     def _run_until(self, deadline: float, timeout: float) -> int:
         try:
             while True:
@@ -128,14 +118,10 @@ class QemuMachine:
         try:
             if self._bridge and "watch" in reason:
                 self._bridge.serve()
-            elif (address := self.debugger.register(self._registers.pc)) in self._callbacks:
+            elif (address := self._pc) in self._callbacks:
                 self.debugger.set_breakpoint(address, False)
                 self._callbacks.pop(address)()
             else:
                 raise CheckFailed("fault", "an unexplained stop")
         except CheckFailed as failure:
-            raise failure if isinstance(failure, _Located) else self.failure(failure.code, failure.message) from None
-
-    def _on_npu_problem(self, problem: MicrokilnError) -> None:
-        named = problem.within(self.layer) if self.layer else problem
-        self._npu_problem = self._npu_problem or named
+            raise self._locate(failure) from None

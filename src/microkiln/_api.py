@@ -6,7 +6,7 @@ from microkiln.compiler import ops
 from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.backends.registry import register_backend
 from microkiln.compiler.frontends import load
-from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, Operator, Port
+from microkiln.compiler.ir.graph import Graph, Node, Port
 from microkiln.compiler.ir.tensor import Quantization, Tensor, TensorType
 from microkiln.compiler.ir.text import parse_graph
 from microkiln.compiler.kernel import Function, Kernel, Layout, RowWalk, Schedule
@@ -29,15 +29,14 @@ from microkiln.compiler.patterns import (
 from microkiln.compiler.region import Region
 from microkiln.errors import MicrokilnError
 from microkiln.templates import Template
-from microkiln.workflows.conformance import check_backend
+from microkiln.workflows.building import build
+from microkiln.workflows.compile_engine import CompileEngine
+from microkiln.workflows.conformance.check import check_backend
 from microkiln.workflows.describe import inspect, list_boards
-from microkiln.workflows.engine import CompileEngine
-from microkiln.workflows.estimate import estimate
+from microkiln.workflows.estimates.sweep import estimate
 from microkiln.workflows.extensions import Extension, load_extensions
-from microkiln.workflows.projects import build, compile
+from microkiln.workflows.projects import compile
 from microkiln.workflows.run import run
-from microkiln.workflows.scaffold import new_extension
-from microkiln.workflows.suites import run_suite
 
 __all__ = [
     "Axis",
@@ -48,13 +47,11 @@ __all__ = [
     "Extension",
     "Function",
     "Graph",
-    "InvalidNode",
     "Kernel",
     "Layout",
     "Match",
     "MicrokilnError",
     "Node",
-    "Operator",
     "Option",
     "Pass",
     "PassCheckingInstrument",
@@ -85,7 +82,6 @@ __all__ = [
     "list_boards",
     "load",
     "load_extensions",
-    "new_extension",
     "ops",
     "parse_graph",
     "pass_instrument",
@@ -93,6 +89,5 @@ __all__ = [
     "register_patterns",
     "rewrite",
     "run",
-    "run_suite",
     "wildcard",
 ]

@@ -1,4 +1,5 @@
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from microkiln.boards import find_board
 from microkiln.cli.main import main
 from microkiln.simulator.cache import BuildCache
+from microkiln.simulator.native import open_library
 from microkiln.simulator.toolchain import Toolchain
 from tests.support.environment import needs_host_gcc
 
@@ -65,3 +67,11 @@ def test_clearing_spares_what_is_not_ours(cache, capsys):
     assert main(["cache", "--clear"]) == 0
     assert "Builds: 0," in capsys.readouterr().out
     assert (cache.folder.parent / "notes.txt").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs such a folder")
+def test_a_library_loads_from_a_folder_whose_name_is_not_utf8(tmp_path):
+    (folder := tmp_path / os.fsdecode(b"\xff")).mkdir()
+    (folder / "a.c").write_text("int answer(void) { return 42; }\n")
+    _, library = open_library(Toolchain("zig", find_board("host")).library(folder, ["a.c"]), "int answer(void);")
+    assert library.answer() == 42

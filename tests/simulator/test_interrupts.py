@@ -239,7 +239,7 @@ def test_the_npu_does_not_reach_the_dtcm(tmp_path):
     console = bytearray()
     main = npu_copy("0x20000000").replace("CHECK(NPU(0x04) & 1 && target[1023] == 0);", "")
     with pytest.raises(CheckFailed, match="region 0 is in dtcm, which the NPU's port AXI1 does not reach"):
-        microkiln.run(build_main(tmp_path, main), "corstone-300", echo=console.extend)
+        microkiln.run(build_main(tmp_path, main), "corstone-300", _echo=console.extend)
     assert console == b"bus fault"
 
 

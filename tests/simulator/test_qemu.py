@@ -113,7 +113,7 @@ def test_an_interruption_ends_qemu(children):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        microkiln.run(EXAMPLE, M55, progress=interrupt)
+        microkiln.run(EXAMPLE, M55, _progress=interrupt)
 
 
 def test_helium_and_the_npu_work_in_one_image():

@@ -13,6 +13,7 @@ from microkiln.cli.main import main
 from microkiln.errors import CheckFailed, Refusal
 from microkiln.workflows.conformance.operators import GENERATORS
 from microkiln.workflows.extensions import backend_options
+from microkiln.workflows.scaffold import new_extension
 from tests.support.environment import ARM_TOOLCHAINS, EXAMPLE, SHARED, needs_shared
 from tests.support.random_graphs import Random, graph_of
 
@@ -45,7 +46,7 @@ def command(*arguments, **options):
 def scaffold(folder, *edits):
     """Under a new name, since backends stay registered."""
     name = f"unit{next(SERIAL)}"
-    microkiln.new_extension(name, folder)
+    new_extension(name, folder)
     for file, old, new in edits:
         path = folder / "microkiln_extension" / file
         assert old in path.read_text()
@@ -133,17 +134,17 @@ def test_the_scaffold_runs_kws_at_once(tmp_path):
 
 
 def test_the_scaffolds_own_tests_pass(tmp_path):
-    microkiln.new_extension("Odd-name", tmp_path)
+    new_extension("Odd-name", tmp_path)
     done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
     assert "4 passed" in done.stdout
 
 
 def test_the_scaffold_replaces_nothing_and_takes_no_used_name(tmp_path):
-    microkiln.new_extension("fresh", tmp_path)
+    new_extension("fresh", tmp_path)
     with pytest.raises(Refusal, match="already has README"):
-        microkiln.new_extension("fresh", tmp_path)
+        new_extension("fresh", tmp_path)
     with pytest.raises(Refusal, match="already a backend called 'arm-dsp'"):
-        microkiln.new_extension("arm-dsp", tmp_path / "other")
+        new_extension("arm-dsp", tmp_path / "other")
 
 
 @pytest.mark.parametrize("toolchain", ARM_TOOLCHAINS)

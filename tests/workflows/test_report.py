@@ -7,6 +7,7 @@ import pytest
 
 import microkiln
 from microkiln.compiler.backends.portable import PortableC
+from microkiln.workflows.suites.running import run_suite
 from tests.support.environment import CASES, EXAMPLE
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -103,7 +104,7 @@ def test_an_estimate_shows_the_npus_timeline_and_the_trade_off(show, tmp_path):
 def test_a_suite_opens_its_failures(show, tmp_path):
     case = f"[[case]]\nmodel = '{CASES / 'dense_no_bias.tflite'}'\nboards = ['host']\n"
     (tmp_path / "s.toml").write_text(f"{case}{case}name = '{HOSTILE}'\noptions.require_target = '<img>'\n")
-    microkiln.run_suite(tmp_path / "s.toml", report=tmp_path / "suite.html", jobs=1)
+    run_suite(tmp_path / "s.toml", report=tmp_path / "suite.html", jobs=1)
     page = show(tmp_path / "suite.html")
     assert "<img> is required" in page.inner_text("details[open] pre")
     assert (page.locator("img").count(), page.locator(".graph").is_visible()) == (0, False)

@@ -10,12 +10,12 @@ from xml.etree import ElementTree
 
 import pytest
 
-import microkiln
 from microkiln.cli.main import main
 from microkiln.errors import Refusal
 from microkiln.workflows.compiling import CompilerOptions
 from microkiln.workflows.saving import save
 from microkiln.workflows.suites.cases import read_suite, selected
+from microkiln.workflows.suites.running import run_suite
 from microkiln.workflows.suites.schema import Options
 from tests.support.environment import CASES, EXAMPLE, ROOT
 
@@ -92,7 +92,7 @@ def test_cases_multiply_out(suite, tmp_path):
 )
 def test_a_bad_suite_is_refused(suite, text, message):
     with pytest.raises(Refusal, match=f"microkiln.toml: .*{message}"):
-        microkiln.run_suite(suite(text))
+        run_suite(suite(text))
 
 
 def test_a_suite_has_every_option_that_does_not_print():
@@ -120,7 +120,7 @@ def test_drift_from_the_lock_file_shows_each_layer(suite, tmp_path):
         suite(f"{case}{case}name = 'drifts'\n{case}name = 'within'\nmargin = '60%'\n"),
         tmp_path / "microkiln.lock",
     )
-    updated = microkiln.run_suite(path, update=True, jobs=1)
+    updated = run_suite(path, update=True, jobs=1)
     recorded = tomllib.loads(text := lock.read_text())
     cycles, layers = (recorded["case"]["small[mps2-an386]"][key] for key in ("cycles", "layers"))
     assert (recorded["schema"], cycles, cycles) == (1, updated.cases[0].result.cycles["total"], sum(layers.values()))
@@ -129,13 +129,13 @@ def test_drift_from_the_lock_file_shows_each_layer(suite, tmp_path):
     edited = text.replace(f"cycles = {cycles:_}", f"cycles = {old}").replace(f'" = {layer[1]:_}\n', '" = 7\n', 1)
     lock.write_text(re.sub(r'(?s)(case."small.*?cycles = )\d+(\noutputs = ")', rf"\g<1>{cycles}\2x", edited))
     suite(path.read_text() + f"{case}name = 'new'\n")
-    changed, drifts, within, new = microkiln.run_suite(path, jobs=1).cases
+    changed, drifts, within, new = run_suite(path, jobs=1).cases
     assert changed.failures == ["outputs: they differ from those that the lock file recorded"]
     assert drifts.failures[0].startswith(f"cycles: {cycles:,}, but the lock file has {old:,} (+50.")
     assert drifts.changes == [{"layer": layer[0], "old": 7, "new": layer[1]}]
     assert (within.failures, new.failures) == ([], ["it is not in the lock file. Record it with --update"])
 
-    microkiln.run_suite(path, update=True, select="drifts")
+    run_suite(path, update=True, select="drifts")
     after = tomllib.loads(lock.read_text())["case"]
     assert (after["drifts[mps2-an386]"]["cycles"], after["within[mps2-an386]"]["cycles"]) == (cycles, old)
 
@@ -144,7 +144,7 @@ def test_a_crash_and_a_hang_stop_nothing_else(suite, tmp_path, capfd):
     (tmp_path / "rogue" / "microkiln_extension").mkdir(parents=True)
     (tmp_path / "rogue" / "microkiln_extension" / "__init__.py").write_text(EXTENSION)
     rogue = HOST + "options = { extension = 'rogue', target = 'rogue %s' }\n"
-    result = microkiln.run_suite(suite(rogue % "" + rogue % "--hangs=1" + "timeout = 4\n" + HOST), jobs=2)
+    result = run_suite(suite(rogue % "" + rogue % "--hangs=1" + "timeout = 4\n" + HOST), jobs=2)
     assert [case.failures for case in result.cases] == [
         ["it crashed: Segmentation fault"],
         ["it timed out: still running after 4 s"],
@@ -193,9 +193,7 @@ def test_the_plugin_leaves_other_tests_alone(tmp_path):
 
 
 def test_the_example_passes():
-    result = microkiln.run_suite(
-        ROOT / "examples" / "microkiln.toml", select="host or corstone or an386 and ram", jobs=1
-    )
+    result = run_suite(ROOT / "examples" / "microkiln.toml", select="host or corstone or an386 and ram", jobs=1)
     assert [case.failures for case in result.cases] == [[]] * 3
     assert result.cases[0].result.accuracy["samples"] == 200
     flags = re.findall(r"--[a-z]+", Path(EXAMPLE.with_name("github-workflow.yml")).read_text())

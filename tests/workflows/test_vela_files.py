@@ -269,3 +269,10 @@ def test_a_plain_model_can_run_on_the_cpu(board, core, toolchain):
 def test_boards_list_their_npu():
     npus = {board["name"]: board["npu"] for board in microkiln.list_boards()}
     assert (npus[BOARD], npus["mps2-an386"]) == ("ethos-u55-128", None)
+
+
+@pytest.mark.parametrize(("project", "more"), [("sources", {}), ("make", {"ACTIVATION": 3})])
+def test_a_stream_that_leaves_its_memory_is_in_no_project(project, more):
+    """No self-test runs the first, and the model cannot run the second."""
+    with pytest.raises(CheckFailed, match="outside-region"):
+        microkiln.compile(adder(OFM_BASE0=0x100000, **more), BOARD, project=project)

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -20,6 +19,7 @@ from microkiln.compiler.reference import evaluate
 from microkiln.simulator.cache import cache_folder
 from microkiln.templates import Template
 from microkiln.workflows.saving import save, save_arrays
+from microkiln.workflows.wording import command_line
 
 _KEPT = 20  # of those in the cache
 
@@ -52,9 +52,9 @@ def save_reproduction(
     save_arrays(samples, arrays)
     if content:
         given = {**arguments, "input": samples, "expect": samples}
-        return folder, shlex.join(["microkiln", "run", str(model), *_flags(given)])
+        return folder, command_line(["microkiln", "run", str(model), *_flags(given)])
     save(script := folder / "reproduce.py", _Script(model.name, samples.name, arguments).render())
-    return folder, shlex.join(["python", str(script)])
+    return folder, command_line(["python", str(script)])
 
 
 def _as_tflite(graph: Graph, inputs: Sequence[Array]) -> bytes | None:

@@ -22,9 +22,8 @@ def inner_values(layer: Layer, board: Board, operands: Mapping[Tensor, Array]) -
         return {}
     arena = bytearray(layout.size)
     for tensor, offset in zip(layer.operands, layout.inputs, strict=True):
-        arena[offset : offset + tensor.type.nbytes] = (
-            tensor.values if tensor.is_constant else operands[tensor]
-        ).tobytes()
+        operand = tensor.values if tensor.is_constant else operands[tensor]
+        arena[offset : offset + tensor.type.nbytes] = operand.tobytes()
     stream = ethosu.load_stream(board.npu.config, kernel.constants[COMMANDS].tobytes())
     fast = bytearray(layout.fast_bytes) or None
     written = ethosu.kernel_outputs(stream, kernel.constants["weights"].tobytes(), arena, fast)
@@ -34,11 +33,8 @@ def inner_values(layer: Layer, board: Board, operands: Mapping[Tensor, Array]) -
             rows, columns, channels = np.ix_(*map(range, values.shape))
             pieces.setdefault(position, []).append((place[0] + rows * place[1] + columns * place[2] + channels, values))
 
-    found, known, served = (
-        {},
-        {t: operands[t] for t in layer.operands if t in operands},
-        {nodes[position] for position in kernel.served_nodes},
-    )
+    found, served = {}, {nodes[position] for position in kernel.served_nodes}
+    known = {tensor: operands[tensor] for tensor in layer.operands if tensor in operands}
     for position, node in enumerate(nodes):
         group = _with_riders(node, layer, served) if node in served else (node,)
         tensor = group[-1].outputs[0]

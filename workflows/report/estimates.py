@@ -9,7 +9,8 @@ from microkiln.simulator import ethosu
 from microkiln.templates import Template
 from microkiln.workflows.compiling import CompilerOptions
 from microkiln.workflows.figures import add_stream_figures, layer_figures
-from microkiln.workflows.report import Summary, model_section, streams_of, write_page
+from microkiln.workflows.npu import streams_of
+from microkiln.workflows.report.page import Summary, model_section, write_page
 from microkiln.workflows.report.tradeoff import Figures, choices
 from microkiln.workflows.results import Estimate
 from microkiln.workflows.trial import variant_of

@@ -63,10 +63,8 @@ def rows_of(program: Program, figures: Sequence[LayerFigures], wrong: Difference
                 cycles,
                 _reasons(program, layer) if part is whole else (),
             )
-            is_blamed = wrong is not None and wrong["layer"] == layer.index
-            row.is_wrong = bool(
-                is_blamed and wrong and (part is whole or {*wrong["source_ops"]} & {*part["source_ops"]})
-            )
+            if wrong and wrong["layer"] == layer.index:
+                row.is_wrong = part is whole or not {*wrong["source_ops"]}.isdisjoint(part["source_ops"])
             rows.append(row)
     rows += [Row(f"Output {i}", PORT, [port.tensor], (), port.tensor) for i, port in enumerate(graph.outputs)]
     _lay_lanes(rows)

@@ -1,0 +1,29 @@
+"""Runs any firmware on QEMU, with no counts."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from microkiln.boards import Board
+from microkiln.errors import CheckFailed
+from microkiln.simulator.ethosu import Job
+from microkiln.simulator.qemu.machine import QemuMachine
+from microkiln.simulator.qemu.process import started
+
+CAN_WATCH = os.name == "posix"  # it takes Unix sockets. Without it there are no counts and no NPU
+
+
+def run_on_qemu(
+    image: Path, board: Board, folder: Path, timeout: float, on_job: Callable[[Job], None] = lambda _: None
+) -> tuple[int, str]:
+    """The exit status and the console of any firmware. Its semihosting files are those in `folder`."""
+    if CAN_WATCH:
+        with QemuMachine.booted(board, image, folder, with_npu=board.npu is not None) as machine:
+            status = machine.run(timeout)
+            for job in machine.npu_jobs:
+                on_job(job)
+            return status, machine.console
+    with started(image, board, folder) as process:
+        if (ending := process.wait(timeout)) is None:
+            raise CheckFailed("timeout", f"the firmware was still running on QEMU after {timeout:g} s")
+        return ending, process.console

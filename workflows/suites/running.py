@@ -1,0 +1,102 @@
+"""Runs a suite's cases side by side, and writes what was asked for."""
+
+import queue
+import re
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from microkiln.errors import Refusal
+from microkiln.simulator.processes import as_they_finish, processors
+from microkiln.workflows.progress import Progress, silent
+from microkiln.workflows.report.page import write_page
+from microkiln.workflows.saving import File, save
+from microkiln.workflows.suites.cases import Case, read_suite, selected
+from microkiln.workflows.suites.lock import Record, lock_path, read_lock, write_lock
+from microkiln.workflows.suites.outcomes import CaseResult, SuiteResult, run_case
+from microkiln.workflows.suites.summaries import as_html, as_junit, as_markdown
+from microkiln.workflows.suites.workers import Worker
+from microkiln.workflows.wording import counted
+
+
+def run_suite(
+    suite: File,
+    *,
+    update: bool = False,
+    select: str | None = None,
+    jobs: int | None = None,
+    timeout: float | None = None,
+    junit: File | None = None,
+    markdown: File | None = None,
+    report: File | None = None,
+    reproductions: File | None = None,
+    progress: Progress = silent,
+    on_result: Callable[[CaseResult], None] = lambda _: None,
+) -> SuiteResult:
+    """Each case runs in another process, `jobs` at a time. `on_result` hears of each as it ends."""
+    if not (jobs is None or jobs > 0) or not (timeout is None or 0 < timeout <= 10**6):
+        raise Refusal("usage", "the jobs must be 1 or more, and the timeout above 0 and up to 1,000,000")
+    path = Path(suite)
+    every, lock = read_suite(path), read_lock(lock_path(path))
+    cases = selected(every, select)
+
+    def run_one(case: Case, worker: Worker) -> CaseResult:
+        folder = reproductions and Path(reproductions, re.sub(r"[^\w=+-]+", "_", case.id).strip("_")).absolute()
+        more = {"_keeps_report": bool(report), "reproduction": folder}
+        return run_case(case, worker, lock, update=update, timeout=timeout, more=more)
+
+    results, notes = _in_parallel(cases, jobs or processors(), run_one, progress, on_result), []
+    if update:
+        notes.append(_update(lock_path(path), lock or {}, every, results))
+    elif lock is None and any(case.record not in (None, Record()) for case in results):
+        notes.append(f"There is no {lock_path(path).name}, so drift was not checked. --update writes it.")
+    outcome = SuiteResult(path.name, results, notes)
+    if junit:
+        save(junit, as_junit(outcome))
+    if markdown:
+        save(markdown, as_markdown(outcome))
+    if report:
+        write_page(report, path.name, as_html(outcome))
+    return outcome
+
+
+def _in_parallel(
+    cases: Sequence[Case],
+    jobs: int,
+    run_one: Callable[[Case, Worker], CaseResult],
+    progress: Progress,
+    on_result: Callable[[CaseResult], None],
+) -> list[CaseResult]:
+    workers, idle = [Worker() for _ in range(min(jobs, len(cases)))], queue.SimpleQueue[Worker]()
+    for worker in workers:
+        idle.put(worker)
+
+    def on_a_worker(case: Case) -> CaseResult:
+        try:
+            return run_one(case, worker := idle.get())
+        finally:
+            idle.put(worker)
+
+    pool = ThreadPoolExecutor(len(workers))
+    try:
+        progress("Testing", 0, len(cases))
+        futures = [pool.submit(on_a_worker, case) for case in cases]
+        for done, result in enumerate(as_they_finish(futures), 1):
+            on_result(result)
+            progress("Testing", done, len(cases))
+        return [future.result() for future in futures]
+    finally:
+        for each in workers:
+            each.cancel()
+        pool.shutdown(cancel_futures=True)
+        for each in workers:
+            each.close()
+
+
+def _update(path: Path, lock: Mapping[str, Record], every: Sequence[Case], results: Sequence[CaseResult]) -> str:
+    """A case that failed or did not run keeps its record, and one that has left the suite loses it."""
+    fresh = {case.id: case.record for case in results if case.record and not case.failures}
+    kept = {case.id: lock[case.id] for case in every if case.id in lock}
+    write_lock(path, {name: record for name, record in (kept | fresh).items() if record != Record()})
+    failed = f" It leaves {counted(len(results) - len(fresh), 'failed case')} as before." * (len(fresh) < len(results))
+    return f"Recorded {counted(len(fresh), 'case')} in {path}.{failed}"
