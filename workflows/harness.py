@@ -24,7 +24,9 @@ from microkiln.simulator.image import Footprint, Image
 from microkiln.simulator.profiler import Profile
 from microkiln.simulator.toolchain import Toolchain
 
-_INSTRUCTIONS_PER_STEP = 1000  # several times what the portable C takes at -O0 on a Cortex-M0+
+# Each is several times what the portable C takes at -O0 on a Cortex-M0+, whose floats are soft.
+_INSTRUCTIONS_PER_STEP = 1000
+_INSTRUCTIONS_PER_OUTPUT = 50_000  # for a curve, such as GELU
 _ERRORS = {
     -2: "found its state not reset (MICROKILN_E_STATE)",
     -3: "met an index out of range or a loop past its bound (MICROKILN_E_DATA)",
@@ -127,7 +129,9 @@ def _require_complete(program: Program) -> None:
 
 
 def instruction_limit(layer: Layer) -> int:
-    return 1_000_000 + _INSTRUCTIONS_PER_STEP * sum(node.op.work(node) for node in layer.region.nodes)
+    steps = sum(node.op.work(node) for node in layer.region.nodes)
+    outputs = sum(tensor.type.size for node in layer.region.nodes for tensor in node.outputs)
+    return 1_000_000 + _INSTRUCTIONS_PER_STEP * steps + _INSTRUCTIONS_PER_OUTPUT * outputs
 
 
 def npu_scratch(program: Program, image: Image) -> list[Region]:

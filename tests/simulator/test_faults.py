@@ -1,5 +1,6 @@
 """Faults planted in a kernel. Each must end in a message with the address, the function and the layer."""
 
+import numpy as np
 import pytest
 
 import microkiln
@@ -76,3 +77,10 @@ def test_the_timeout_ends_a_run():
     options = planted(FAULTS["loop"][0])
     with pytest.raises(CheckFailed, match="still running after 1e-06 s"):
         microkiln.run(EXAMPLE, "mps2-an386", timeout=1e-6, **options)
+
+
+def test_a_curve_in_soft_floats_is_no_endless_loop():
+    text = 'graph curve\ninput %x: float32[8000]\n%y: float32[8000] = GELU(%x) {"approximate": false}\noutput %y\n'
+    result = microkiln.run(microkiln.parse_graph(text), "generic-m0plus", np.linspace(-4, 4, 8000, dtype="f4"))
+    assert result.match
+    assert result.instructions > 25_000_000  # well past what its elements alone would be allowed
