@@ -37,7 +37,7 @@ GUIDES = {  # the modules whose coverage steers it
     "board": ["microkiln.boards"],
     "suite": ["microkiln.workflows.suites", "microkiln.compiler.goal"],
     "lock": ["microkiln.workflows.suites"],
-    "manifest": ["microkiln.compiler.project.manifest", "microkiln.workflows.projects"],
+    "manifest": ["microkiln.compiler.project.manifest", "microkiln.workflows.building"],
     "stream": _STREAMS,
     "vela": [_FRONTENDS, _OPERATORS, *_STREAMS],
     "c-array": [f"{_FRONTENDS}.c_array"],
