@@ -16,7 +16,8 @@ _PASSING = Movement, Rearrangement, Cast, SelectV2  # Keras's Embedding chooses 
 
 
 def by_reference(node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
-    return node.op.evaluate(node, values)
+    with np.errstate(all="ignore"):  # infinities and NaN are answers like any other
+        return node.op.evaluate(node, values)
 
 
 def trace(

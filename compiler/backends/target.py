@@ -9,6 +9,7 @@ def parse_target(target: str) -> dict[str, dict[str, object]]:
     """`a --x=1 --y 2 --flag, b`. A value with a comma or a space in it is quoted."""
     lexer = shlex.shlex(target, posix=True, punctuation_chars=",")
     lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.escape = ""  # a path on Windows has backslashes
     entries: list[list[str]] = [[]]
     try:
         for word in lexer:

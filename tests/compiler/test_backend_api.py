@@ -13,6 +13,7 @@ from microkiln.boards import find_board
 from microkiln.cli.main import main
 from microkiln.compiler.backends import backends_for
 from microkiln.compiler.backends.portable import PortableC
+from microkiln.compiler.backends.target import parse_target
 from microkiln.compiler.ir.graph import InvalidNode
 from microkiln.compiler.partition import partition
 from microkiln.compiler.region import Region
@@ -393,3 +394,7 @@ def test_the_kit_draws_other_types():
     microkiln.register_backend(Int8Only())
     with pytest.raises(CheckFailed, match=r"(?s)values wrong.*uint8"):
         microkiln.check_backend("int8-only", "host")
+
+
+def test_a_target_keeps_the_backslashes_of_a_path():
+    assert parse_target(r'a --x=C:\b\c --y "D:\e f"') == {"a": {"x": r"C:\b\c", "y": r"D:\e f"}}

@@ -49,3 +49,15 @@ def test_softmax_is_within_a_step_of_the_real_one(classes):
         powers = np.exp((scores - scores.max(-1, keepdims=True).astype(float)) * node.inputs[0].scale * node.op.beta)
         real = 256 * powers / powers.sum(-1, keepdims=True) - 128
         assert np.abs(trace(graph, [scores])[node.output] - real).max() <= 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_float_that_overflows_gives_no_warning():
+    graph = microkiln.parse_graph("""
+        input %x: float32[1,1]
+        const %w: float32[1,1] = [1e30]
+        const %b: float32[1] = [0.0]
+        %y: float32[1,1] = FULLY_CONNECTED(%x, %w, %b) @0:FULLY_CONNECTED
+        output %y
+    """)
+    assert trace(graph, [np.float32([[1e30]])])[graph.outputs[0].tensor] == np.inf
