@@ -190,3 +190,14 @@ def test_only_the_excess_is_split_off(span):
     sizes, kept_sizes = (np.abs(each).reshape(-1, span).sum(1) for each in (weights, kept))
     np.testing.assert_array_equal(kept + excess, weights)
     np.testing.assert_array_equal(kept_sizes, np.minimum(sizes, HALF_WEIGHT))
+
+
+@needs("riscv64-unknown-elf-gcc")
+def test_gcc_finds_no_path_on_which_the_arena_is_null():
+    graph = microkiln.parse_graph("""
+        input %x: int8[2,1,1,1] q(0.5, 0)
+        %y: int8[2,1,1,1] q(0.5, 0) = AVERAGE_POOL_2D(%x) {"size": [3, 5], "padding": [1, 1, 2, 2]} @0:AVERAGE_POOL_2D
+        output %y
+        output %x
+    """)
+    assert_matches_reference(graph, "riscv32-virt", toolchain="gcc")
