@@ -41,10 +41,6 @@ def each_page(pages=PAGES):
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.path.stem)
 
 
-def blocks(page, language):
-    return [block.text for block in Page(ROOT / page).blocks if block.language == language]
-
-
 @cache
 def source_text():
     files = (path for name in {*SOURCE, "benchmarks"} - {"docs", "src"} for path in (ROOT / name).rglob("*"))
