@@ -10,8 +10,8 @@ import time
 from statistics import geometric_mean
 
 import microkiln
-from microkiln.compiler.engine import KernelCache
-from microkiln.compiler.reference import seeded_inputs
+from microkiln.compiler.kernel_cache import KernelCache
+from microkiln.compiler.noise import seeded_inputs
 from microkiln.simulator import ethosu
 from tests.support.environment import BENCHMARK_MODELS, SHARED
 from tests.support.npu_backend import TARGETS, assert_exact, compile_for, with_every_layer

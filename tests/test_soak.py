@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from microkiln.boards import find_board
-from microkiln.compiler.program import compile_graph
+from microkiln.compiler.pipeline import compile_graph
 from tests.support.environment import needs_host_gcc, needs_litert, needs_qemu
 from tests.support.soak import BOARDS, MODES, ON_QEMU, Setting, check, network, settings
 from tests.support.soak.sanitizers import under_sanitizers

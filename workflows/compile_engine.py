@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from microkiln.boards import Board, find_board
-from microkiln.compiler.engine import KernelCache
 from microkiln.compiler.frontends import ModelSource, load
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.kernel import Kernel
+from microkiln.compiler.kernel_cache import KernelCache
 from microkiln.errors import Refusal
 from microkiln.simulator.toolchain import Toolchain
 from microkiln.workflows.compiling import compile_program

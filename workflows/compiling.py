@@ -10,13 +10,14 @@ from microkiln.boards import Board
 from microkiln.compiler import offloads
 from microkiln.compiler.backends import TargetOptions, backends_for
 from microkiln.compiler.backends.base import Backend
-from microkiln.compiler.engine import KernelCache
 from microkiln.compiler.frontends import ModelSource, load
 from microkiln.compiler.goal import Goal
 from microkiln.compiler.ir.graph import Graph
+from microkiln.compiler.kernel_cache import KernelCache
 from microkiln.compiler.passes.context import PassContext, PassInstrument, pass_names
 from microkiln.compiler.passes.instruments import PassCheckingInstrument, PassPrintingInstrument, PassTimingInstrument
-from microkiln.compiler.program import Program, compile_graph, passes_for
+from microkiln.compiler.pipeline import compile_graph, passes_for
+from microkiln.compiler.program import Program
 from microkiln.errors import Refusal
 from microkiln.workflows.extensions import Folders, load_extensions
 from microkiln.workflows.flash import within_flash

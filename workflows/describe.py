@@ -11,8 +11,8 @@ from microkiln.compiler.frontends.ports import InputShapes
 from microkiln.compiler.frontends.tflite.operators import ETHOS_U
 from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, Port, SourceOp
 from microkiln.compiler.ops import EthosU, Opaque
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.ethos_u import payload_of
-from microkiln.compiler.ops.quantized import require
 from microkiln.errors import MicrokilnError, Refusal
 from microkiln.simulator.ethosu import disassemble
 from microkiln.workflows.npu import stream_of

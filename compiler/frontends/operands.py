@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from microkiln.compiler.ir.graph import InvalidNode
 from microkiln.compiler.ir.tensor import Shape, Tensor
-from microkiln.compiler.ops.quantized import require
+from microkiln.compiler.ops.checks import require
 
 
 class Operands:

@@ -1,1 +1,1 @@
-"""The typed graph, its verifier and its text form."""
+"""The typed graph, its verifier and its printer."""

@@ -9,20 +9,9 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import InvalidNode, Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
+from microkiln.compiler.ops.checks import require, require_alike, require_factor, require_one_dtype, require_quantized
 from microkiln.compiler.ops.fixed_point import Multipliers
-from microkiln.compiler.ops.quantized import (
-    NUMBERS,
-    REAL,
-    Activation,
-    OutputStage,
-    activated,
-    is_quantized,
-    require,
-    require_alike,
-    require_factor,
-    require_one_dtype,
-    require_quantized,
-)
+from microkiln.compiler.ops.quantized import NUMBERS, REAL, Activation, OutputStage, activated, is_quantized
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from weakref import WeakKeyDictionary
 from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, Operator, Port
 from microkiln.compiler.ir.tensor import MAX_TENSOR_BYTES, Array, Shape, Tensor
 from microkiln.compiler.ir.verifier import InvalidGraph, verify
-from microkiln.compiler.ops.quantized import require
+from microkiln.compiler.ops.checks import require
+from microkiln.compiler.reference import evaluate as evaluate_graph
 from microkiln.errors import CheckFailed
 
 MAX_STEPS = 65_536  # past which a loop ends the run with an error
@@ -63,7 +64,7 @@ class If(Control):
             _require_same(outputs, branch.outputs, "it has the outputs", "a branch gives")
 
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
-        return tuple(_evaluate(self.then if values[0].item() else self.otherwise, values[1:]))
+        return tuple(evaluate_graph(self.then if values[0].item() else self.otherwise, values[1:]))
 
     def macs(self, node: Node) -> int:
         return max(sum(inner.op.macs(inner) for inner in graph.nodes) for graph in self.graphs)
@@ -93,9 +94,9 @@ class While(Control):
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
         fixed, carried = values[: -len(node.outputs)], values[-len(node.outputs) :]
         for _ in range(MAX_STEPS + 1):
-            if not _evaluate(self.condition, [*fixed, *carried])[0].item():
+            if not evaluate_graph(self.condition, [*fixed, *carried])[0].item():
                 return tuple(carried)
-            carried = _evaluate(self.body, [*fixed, *carried])
+            carried = evaluate_graph(self.body, [*fixed, *carried])
         raise CheckFailed("bad-data", f"a loop goes past its bound of {MAX_STEPS:,} steps")
 
     def steps(self, node: Node) -> int | None:
@@ -121,12 +122,6 @@ class While(Control):
     def work(self, node: Node) -> int:
         steps = self.steps(node)
         return super().work(node) + (MAX_STEPS if steps is None else steps + 1) * sum(map(_work, self.graphs))
-
-
-def _evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
-    from microkiln.compiler.reference import evaluate  # which imports the operators
-
-    return evaluate(graph, inputs)
 
 
 def _foreseen(graph: Graph, inputs: Sequence[Array | None]) -> list[Array | None]:

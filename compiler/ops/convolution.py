@@ -13,19 +13,8 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
-from microkiln.compiler.ops.quantized import (
-    REAL,
-    Activation,
-    OutputStage,
-    Rounding,
-    activated,
-    is_quantized,
-    require,
-    require_alike,
-    require_dtype,
-    require_factor,
-    require_quantized,
-)
+from microkiln.compiler.ops.checks import require, require_alike, require_dtype, require_factor, require_quantized
+from microkiln.compiler.ops.quantized import REAL, Activation, OutputStage, Rounding, activated, is_quantized
 from microkiln.compiler.ops.window import Axis, Padding, Pair, Window
 
 # By the data's type: those of the weights, and those of the bias. The sums have the bias's type.

@@ -9,9 +9,10 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array, Tensor
+from microkiln.compiler.ops.checks import require, require_range
 from microkiln.compiler.ops.fixed_point import INT32_MAX, Multipliers, rounding_shift, saturate16
 from microkiln.compiler.ops.pointwise import Pointwise, tabulated
-from microkiln.compiler.ops.quantized import require, require_range, saturated
+from microkiln.compiler.ops.quantized import saturated
 from microkiln.compiler.ops.series import exp, reciprocal
 
 _ARGUMENT_BITS = 27  # fraction bits of an int8 sigmoid's argument

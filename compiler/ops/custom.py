@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from microkiln.compiler.ir.graph import InvalidNode, Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
-from microkiln.compiler.ops.quantized import require, require_dtype
+from microkiln.compiler.ops.checks import require, require_dtype
 
 TYPES = ("float32", "bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 _MAX_NAME = 40

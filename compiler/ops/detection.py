@@ -8,7 +8,7 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
-from microkiln.compiler.ops.quantized import require, require_dtype, require_quantized
+from microkiln.compiler.ops.checks import require, require_dtype, require_quantized
 
 _MAX_SLOTS = 2**20
 

@@ -8,8 +8,9 @@ import numpy as np
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops.binary import Arithmetic, Binary, centred
+from microkiln.compiler.ops.checks import require, require_data
 from microkiln.compiler.ops.fixed_point import bit_lengths, high_multiply, rounding_shift
-from microkiln.compiler.ops.quantized import PLAIN, activated, is_quantized, require, require_data
+from microkiln.compiler.ops.quantized import PLAIN, activated, is_quantized
 from microkiln.compiler.ops.series import reciprocal
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from microkiln.boards.ethosu.stream import Payload, parse_payload
 from microkiln.compiler.ir.graph import InvalidNode, Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
-from microkiln.compiler.ops.quantized import require
+from microkiln.compiler.ops.checks import require
 from microkiln.errors import MicrokilnError
 
 

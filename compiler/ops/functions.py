@@ -9,9 +9,10 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array, Tensor
+from microkiln.compiler.ops.checks import require, require_factor
 from microkiln.compiler.ops.fixed_point import Multipliers
 from microkiln.compiler.ops.pointwise import Pointwise, tabulated
-from microkiln.compiler.ops.quantized import PLAIN, OutputStage, is_quantized, require, require_factor, saturated
+from microkiln.compiler.ops.quantized import PLAIN, OutputStage, is_quantized, saturated
 from microkiln.compiler.ops.series import interpolate, inverse_root, sampled
 
 ROOT_BITS = 20  # fraction bits of a quantised value's inverse root

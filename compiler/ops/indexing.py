@@ -9,8 +9,8 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
+from microkiln.compiler.ops.checks import require, require_data, require_dtype
 from microkiln.compiler.ops.movement import MOVABLE, require_moved
-from microkiln.compiler.ops.quantized import require, require_data, require_dtype
 
 _INDEX_TYPES = ("uint8", "int16", "int32", "int64")
 

@@ -9,15 +9,9 @@ import numpy as np
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops.binary import Binary, Elementwise, centred, roles
+from microkiln.compiler.ops.checks import require, require_dtype, require_one_dtype, require_quantized
 from microkiln.compiler.ops.fixed_point import Multipliers
-from microkiln.compiler.ops.quantized import (
-    NUMBERS,
-    is_quantized,
-    require,
-    require_dtype,
-    require_one_dtype,
-    require_quantized,
-)
+from microkiln.compiler.ops.quantized import NUMBERS, is_quantized
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import InvalidNode, Node
 from microkiln.compiler.ir.tensor import Array, Tensor
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.pointwise import Pointwise
-from microkiln.compiler.ops.quantized import require
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Quantization, Shape, Tensor, TensorType
+from microkiln.compiler.ops.checks import require, require_alike, require_dtype, require_factor
 from microkiln.compiler.ops.curves import Logistic, Tanh
 from microkiln.compiler.ops.fixed_point import Multipliers, saturate16
-from microkiln.compiler.ops.quantized import OutputStage, require, require_alike, require_dtype, require_factor
+from microkiln.compiler.ops.quantized import OutputStage
 
 GATES = ("input", "forget", "cell", "output")
 GATE_POWER = -12  # the scale of an integer gate's argument is 2 to this

@@ -8,15 +8,8 @@ import numpy as np
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
 from microkiln.compiler.ops.binary import broadcast, centred
-from microkiln.compiler.ops.quantized import (
-    OutputStage,
-    is_quantized,
-    require,
-    require_alike,
-    require_dtype,
-    require_factor,
-    require_quantized,
-)
+from microkiln.compiler.ops.checks import require, require_alike, require_dtype, require_factor, require_quantized
+from microkiln.compiler.ops.quantized import OutputStage, is_quantized
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
-from microkiln.compiler.ops.quantized import QUANTIZED, require, require_dtype
+from microkiln.compiler.ops.checks import require, require_dtype
+from microkiln.compiler.ops.quantized import QUANTIZED
 
 MOVABLE = (*QUANTIZED, "uint16", "int32", "uint32", "int64", "uint64", "float32", "bool")
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
+from microkiln.compiler.ops.checks import require, require_alike, require_range
 from microkiln.compiler.ops.fixed_point import INT32_MIN, Multipliers, rounding_shift
-from microkiln.compiler.ops.quantized import is_quantized, require, require_alike, require_range, saturated
+from microkiln.compiler.ops.quantized import is_quantized, saturated
 from microkiln.compiler.ops.series import exp, inverse_root, log
 
 LEAST_NORM = 1e-6

@@ -9,6 +9,14 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
+from microkiln.compiler.ops.checks import (
+    require,
+    require_alike,
+    require_data,
+    require_dtype,
+    require_factor,
+    require_quantized,
+)
 from microkiln.compiler.ops.fixed_point import Multipliers, round_array
 from microkiln.compiler.ops.quantized import (
     QUANTIZED,
@@ -17,12 +25,6 @@ from microkiln.compiler.ops.quantized import (
     OutputStage,
     activated,
     is_quantized,
-    require,
-    require_alike,
-    require_data,
-    require_dtype,
-    require_factor,
-    require_quantized,
     saturated,
 )
 

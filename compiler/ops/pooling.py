@@ -9,15 +9,8 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
-from microkiln.compiler.ops.quantized import (
-    REAL,
-    Activation,
-    activated,
-    activation_range,
-    is_quantized,
-    require,
-    require_alike,
-)
+from microkiln.compiler.ops.checks import require, require_alike
+from microkiln.compiler.ops.quantized import REAL, Activation, activated, activation_range, is_quantized
 from microkiln.compiler.ops.window import Padding, Pair, Window
 
 

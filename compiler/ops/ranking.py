@@ -7,8 +7,9 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
+from microkiln.compiler.ops.checks import require, require_dtype
 from microkiln.compiler.ops.movement import require_moved
-from microkiln.compiler.ops.quantized import NUMBERS, require, require_dtype
+from microkiln.compiler.ops.quantized import NUMBERS
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.movement import MOVABLE, require_moved
-from microkiln.compiler.ops.quantized import require
 
 
 @dataclass(frozen=True)

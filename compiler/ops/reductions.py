@@ -10,17 +10,8 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
-from microkiln.compiler.ops.quantized import (
-    NUMBERS,
-    PLAIN,
-    OutputStage,
-    is_quantized,
-    require,
-    require_alike,
-    require_dtype,
-    require_factor,
-    require_one_dtype,
-)
+from microkiln.compiler.ops.checks import require, require_alike, require_dtype, require_factor, require_one_dtype
+from microkiln.compiler.ops.quantized import NUMBERS, PLAIN, OutputStage, is_quantized
 
 
 @dataclass(frozen=True)

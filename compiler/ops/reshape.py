@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.movement import MOVABLE
-from microkiln.compiler.ops.quantized import require
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
+from microkiln.compiler.ops.checks import require, require_dtype
 from microkiln.compiler.ops.fixed_point import round_array
 from microkiln.compiler.ops.movement import MOVABLE, require_moved
-from microkiln.compiler.ops.quantized import REAL, require, require_dtype
+from microkiln.compiler.ops.quantized import REAL
 from microkiln.compiler.ops.window import MAX_STEP, Pair
 
 ONE = 1 << 10  # in the fixed-point positions of a bilinear resize

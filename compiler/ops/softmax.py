@@ -8,10 +8,7 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
-from microkiln.compiler.ops.fixed_point import INT32_MAX, Multipliers, bit_lengths, high_multiply, rounding_shift
-from microkiln.compiler.ops.quantized import (
-    REAL,
-    is_quantized,
+from microkiln.compiler.ops.checks import (
     require,
     require_alike,
     require_dtype,
@@ -19,6 +16,8 @@ from microkiln.compiler.ops.quantized import (
     require_quantized,
     require_range,
 )
+from microkiln.compiler.ops.fixed_point import INT32_MAX, Multipliers, bit_lengths, high_multiply, rounding_shift
+from microkiln.compiler.ops.quantized import REAL, is_quantized
 from microkiln.compiler.ops.series import exp, interpolate, reciprocal, sampled
 
 _ARGUMENT_BITS = 26  # fraction bits of the exponential's argument

@@ -9,7 +9,8 @@ import numpy as np
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
 from microkiln.compiler.ops.binary import Elementwise, centred
-from microkiln.compiler.ops.quantized import PLAIN, OutputStage, is_quantized, require, require_alike
+from microkiln.compiler.ops.checks import require, require_alike
+from microkiln.compiler.ops.quantized import PLAIN, OutputStage, is_quantized
 
 TERM_BITS = 19  # fraction bits of a quantised term
 

@@ -7,17 +7,9 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
+from microkiln.compiler.ops.checks import require, require_alike, require_dtype, require_factor, require_quantized
 from microkiln.compiler.ops.fixed_point import Multipliers
-from microkiln.compiler.ops.quantized import (
-    Activation,
-    OutputStage,
-    activated,
-    require,
-    require_alike,
-    require_dtype,
-    require_factor,
-    require_quantized,
-)
+from microkiln.compiler.ops.quantized import Activation, OutputStage, activated
 
 
 @dataclass(frozen=True)

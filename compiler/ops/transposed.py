@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.convolution import Weighted
-from microkiln.compiler.ops.quantized import require
 from microkiln.compiler.ops.window import MAX_STEP, Padding, Pair, Window
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.ir.tensor import Array, Shape
-from microkiln.compiler.ops.quantized import require
+from microkiln.compiler.ops.checks import require
 
 Pair = tuple[int, int]  # rows, columns
 Padding = tuple[int, int, int, int]  # top, bottom, left, right

@@ -13,9 +13,9 @@ from microkiln.compiler.ir.graph import Port
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.kernel import COMMANDS, Function, Kernel
 from microkiln.compiler.layer import Layer
+from microkiln.compiler.lowering import is_on_npu
 from microkiln.compiler.memory.plan import Place
 from microkiln.compiler.memory.residents import house_states
-from microkiln.compiler.planning import is_on_npu
 from microkiln.compiler.program import Program
 from microkiln.errors import Refusal
 from microkiln.templates import MARK, Template

@@ -7,8 +7,9 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Array, Tensor
+from microkiln.compiler.noise import seeded_inputs
 from microkiln.compiler.ops.control import loop_depth
-from microkiln.compiler.reference import evaluate, seeded_inputs
+from microkiln.compiler.reference import evaluate
 from microkiln.compiler.tolerance import default_tolerance
 from microkiln.errors import CheckFailed
 

@@ -6,9 +6,9 @@ from microkiln.compiler import ops
 from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.backends.registry import register_backend
 from microkiln.compiler.frontends import load
+from microkiln.compiler.frontends.text import parse_graph
 from microkiln.compiler.ir.graph import Graph, Node, Port
 from microkiln.compiler.ir.tensor import Quantization, Tensor, TensorType
-from microkiln.compiler.ir.text import parse_graph
 from microkiln.compiler.kernel import Function, Kernel, Layout, RowWalk, Schedule
 from microkiln.compiler.ops.window import Axis
 from microkiln.compiler.options import Option

@@ -7,7 +7,7 @@ import pytest
 
 import microkiln
 from microkiln.boards import find_board
-from microkiln.compiler.ir.text import parse_graph
+from microkiln.compiler.frontends.text import parse_graph
 from microkiln.errors import Refusal
 from microkiln.simulator.image import Image
 from tests.support.environment import ARM_TOOLCHAINS, CASES, EXAMPLE

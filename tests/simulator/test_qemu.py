@@ -9,8 +9,8 @@ import pytest
 
 import microkiln
 from microkiln.boards import find_board
-from microkiln.compiler.program import compile_graph
-from microkiln.compiler.reference import seeded_inputs
+from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.pipeline import compile_graph
 from microkiln.errors import CheckFailed
 from microkiln.simulator.toolchain import Toolchain
 from microkiln.workflows.simulate import simulate

@@ -5,7 +5,7 @@ import numpy as np
 from microkiln.boards import find_board
 from microkiln.boards.flags import DEFAULT_FLAGS
 from microkiln.compiler.backends import backends_for
-from microkiln.compiler.program import compile_graph
+from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import Reference
 from microkiln.simulator.toolchain import Toolchain
 from microkiln.workflows.simulate import simulate

@@ -6,8 +6,9 @@ import numpy as np
 
 import microkiln
 from microkiln.boards import find_board
-from microkiln.compiler.program import compile_graph
-from microkiln.compiler.reference import seeded_inputs, trace
+from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.pipeline import compile_graph
+from microkiln.compiler.reference import trace
 from microkiln.compiler.tolerance import default_tolerance
 from microkiln.errors import CheckFailed, Refusal
 from tests.support.soak import under_sanitizers

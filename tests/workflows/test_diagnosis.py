@@ -13,12 +13,13 @@ import microkiln
 from microkiln import Backend, Function, Option, Pattern, is_op
 from microkiln.boards.ethosu.operations import Kernel as NpuKernel
 from microkiln.cli.main import main
-from microkiln.compiler import ops, planning
+from microkiln.compiler import lowering, ops
 from microkiln.compiler.backends import register_backend
 from microkiln.compiler.backends.ethos_u import EthosUBackend, linking
 from microkiln.compiler.backends.portable import PortableC
+from microkiln.compiler.noise import seeded_inputs
 from microkiln.compiler.project.firmware import MAIN
-from microkiln.compiler.reference import seeded_inputs, trace
+from microkiln.compiler.reference import trace
 from microkiln.errors import CheckFailed, Refusal
 from microkiln.workflows.wording import verdict
 from tests.support.environment import CASES, EXAMPLE, needs_litert, needs_qemu, needs_tflite_micro
@@ -91,7 +92,7 @@ def test_a_wrong_plan_is_told_from_a_wrong_kernel(monkeypatch):
         if len(layers) > 1:  # the second convolution's output goes over the first's, which the ADD still needs
             plan.offsets[layers[2].output] = plan.offsets[layers[0].output]
 
-    monkeypatch.setattr(planning, "check_plan", spoil)
+    monkeypatch.setattr(lowering, "check_plan", spoil)
     result = microkiln.run(EXAMPLE, M4, samples=1, opt_level=0)
     assert blamed(result) == ([3], "ADD", "arm-dsp")
     assert "By itself it is right, so suspect the memory plan" in result.first_difference["cause"]

@@ -5,8 +5,9 @@ import pytest
 
 import microkiln
 from microkiln.compiler.ir.tensor import Quantization
+from microkiln.compiler.noise import seeded_inputs
 from microkiln.compiler.ops import FullyConnected, Quantize
-from microkiln.compiler.reference import evaluate, seeded_inputs
+from microkiln.compiler.reference import evaluate
 from microkiln.compiler.tolerance import arithmetic_of
 from tests.support.environment import needs_litert
 from tests.support.subgraphs import Model

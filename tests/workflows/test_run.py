@@ -4,7 +4,8 @@ import pytest
 import microkiln
 from microkiln.compiler.ir.graph import Port
 from microkiln.compiler.ir.tensor import Tensor, TensorType
-from microkiln.compiler.reference import seeded_inputs, trace
+from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.reference import trace
 from microkiln.errors import Refusal
 from microkiln.workflows.samples import read_samples
 from tests.support.environment import EXAMPLE

@@ -8,7 +8,7 @@ import pytest
 import microkiln
 from microkiln.boards.ethosu.commands import Opcode
 from microkiln.cli.main import main
-from microkiln.compiler.ir.text import parse_graph
+from microkiln.compiler.frontends.text import parse_graph
 from microkiln.errors import CheckFailed, MicrokilnError, Refusal
 from tests.support import vela
 from tests.support.environment import (

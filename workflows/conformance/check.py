@@ -15,7 +15,7 @@ from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.partition import partition
 from microkiln.compiler.passes.context import PassContext
 from microkiln.compiler.patterns import Pattern
-from microkiln.compiler.program import compile_graph
+from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import evaluate
 from microkiln.errors import CheckFailed, Refusal
 from microkiln.simulator.toolchain import Toolchain

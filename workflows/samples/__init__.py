@@ -10,7 +10,7 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Graph, Port
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.reference import seeded_inputs
+from microkiln.compiler.noise import seeded_inputs
 from microkiln.workflows.samples import images, tables
 from microkiln.workflows.samples.arrays import PIECE_VALUES, Source, Spool, open_numpy, open_raw
 from microkiln.workflows.samples.conversion import Converter, count_samples, is_quantized

@@ -15,8 +15,9 @@ from microkiln.compiler.ir.graph import Operator
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops import functions, logic, reductions
 from microkiln.compiler.ops.binary import Prelu
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.division import Div, FloorMod, Pow
-from microkiln.compiler.ops.quantized import is_quantized, real_range, require
+from microkiln.compiler.ops.quantized import is_quantized, real_range
 from microkiln.compiler.ops.ranking import TopkV2
 from microkiln.compiler.ops.sums import Cumsum
 from microkiln.compiler.passes.activations import CLAMPS

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from microkiln.compiler.frontends.onnx.builder import Call
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.ops.quantized import require
+from microkiln.compiler.ops.checks import require
 
 Bodies = Mapping[str, Callable[[Sequence[Tensor]], list[Tensor]]]  # by attribute; calling one writes its nodes
 

@@ -28,8 +28,8 @@ from microkiln.compiler.frontends.onnx.integer_layers import symmetric
 from microkiln.compiler.ir.graph import Graph, InvalidNode, Node
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ir.verifier import verify_node
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.convolution import Weighted
-from microkiln.compiler.ops.quantized import require
 
 QUANTIZER = "DynamicQuantizeLinear"
 STRAY = "it is not part of a layer as quantize_dynamic writes it; quantise the float model with quantize_static"

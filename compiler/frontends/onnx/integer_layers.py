@@ -9,9 +9,9 @@ from microkiln.compiler.frontends.onnx.builder import Builder, scales_of
 from microkiln.compiler.ir.graph import InvalidNode, Node
 from microkiln.compiler.ir.tensor import Array, Quantization, Tensor
 from microkiln.compiler.ops.binary import Prelu
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.matmul import BatchMatmul
-from microkiln.compiler.ops.quantized import require
 from microkiln.compiler.ops.reductions import Sum
 from microkiln.compiler.ops.resize import ResizeBilinear
 

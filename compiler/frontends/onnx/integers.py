@@ -12,10 +12,11 @@ from microkiln.compiler.frontends.onnx.integer_layers import Format, Integers, f
 from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, Span
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops.binary import Elementwise
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.indexing import Indexed
 from microkiln.compiler.ops.lookup import Lookup
 from microkiln.compiler.ops.pointwise import Pointwise
-from microkiln.compiler.ops.quantized import is_quantized, require
+from microkiln.compiler.ops.quantized import is_quantized
 from microkiln.compiler.ops.reductions import Position, ReduceExtremum
 from microkiln.compiler.passes.activations import CLAMPS
 from microkiln.compiler.passes.substitution import pruned

@@ -12,11 +12,11 @@ from microkiln.compiler.frontends.onnx.windows import as_image, from_image
 from microkiln.compiler.frontends.operands import axis_of
 from microkiln.compiler.ir.graph import Operator
 from microkiln.compiler.ir.tensor import Tensor
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.division import Div
 from microkiln.compiler.ops.functions import Rsqrt, Sqrt, Square
 from microkiln.compiler.ops.matmul import BatchMatmul
 from microkiln.compiler.ops.normalization import LogSoftmax
-from microkiln.compiler.ops.quantized import require
 from microkiln.compiler.ops.reductions import Sum
 
 

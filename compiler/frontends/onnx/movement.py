@@ -11,8 +11,8 @@ from microkiln.compiler.frontends.operands import axis_of, completed
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops import Pad
 from microkiln.compiler.ops.binary import broadcast
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.indexing import Gather, GatherNd
-from microkiln.compiler.ops.quantized import require
 from microkiln.compiler.ops.rearrange import DepthToSpace, SpaceToDepth, Tile
 from microkiln.compiler.ops.resize import MirrorPad
 

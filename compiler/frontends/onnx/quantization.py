@@ -18,7 +18,8 @@ from microkiln.compiler.frontends.onnx.builder import (
 from microkiln.compiler.frontends.onnx.declared import type_name
 from microkiln.compiler.frontends.operands import axis_of
 from microkiln.compiler.ir.tensor import Array, Quantization, Tensor
-from microkiln.compiler.ops.quantized import QUANTIZED, require
+from microkiln.compiler.ops.checks import require
+from microkiln.compiler.ops.quantized import QUANTIZED
 
 _NIBBLES = {"int4": (-8, 7), "uint4": (0, 15)}
 

@@ -29,7 +29,8 @@ from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, Port, SourceOp
 from microkiln.compiler.ir.tensor import Shape, Tensor, TensorType
 from microkiln.compiler.ir.verifier import InvalidGraph
 from microkiln.compiler.ops import Dequantize, Opaque
-from microkiln.compiler.ops.quantized import QUANTIZED, require
+from microkiln.compiler.ops.checks import require
+from microkiln.compiler.ops.quantized import QUANTIZED
 
 CONVERTERS: dict[str, Converter] = {
     name: converter

@@ -10,9 +10,9 @@ from microkiln.compiler.frontends.limits import OPERATORS
 from microkiln.compiler.frontends.onnx.builder import Call, Converter, without_scales
 from microkiln.compiler.frontends.onnx.layers import dense
 from microkiln.compiler.ir.tensor import Tensor
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.gru import Gru
 from microkiln.compiler.ops.lstm import UnidirectionalSequenceLstm
-from microkiln.compiler.ops.quantized import require
 
 # From a direction's number, its data and its states, to its sequence and its new states. Time comes first.
 Direction = Callable[[Call, int, Tensor, Sequence[Tensor]], Sequence[Tensor]]

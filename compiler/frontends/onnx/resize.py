@@ -11,8 +11,8 @@ from microkiln.compiler.frontends.onnx.builder import Call, Converter, require_s
 from microkiln.compiler.frontends.onnx.windows import as_image, from_image
 from microkiln.compiler.frontends.operands import axis_of
 from microkiln.compiler.ir.tensor import Array, Tensor
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.indexing import Gather
-from microkiln.compiler.ops.quantized import require
 from microkiln.compiler.ops.resize import ResizeBilinear
 
 _MAX_PLACES = 2**20  # along an axis

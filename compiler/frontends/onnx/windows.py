@@ -7,7 +7,7 @@ from functools import partial
 from microkiln.compiler import ops
 from microkiln.compiler.frontends.onnx.builder import Builder, Call, Converter
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.ops.quantized import require
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.reductions import ReduceMax, Reduction
 from microkiln.compiler.ops.window import Axis, Padding, Pair
 

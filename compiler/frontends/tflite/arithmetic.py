@@ -13,10 +13,11 @@ from microkiln.compiler.frontends.tflite.entry import Converted, Entry, fused_ac
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops import binary, division, functions, logic, normalization, reductions, sums
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.convolution import Convolution, Weighted
 from microkiln.compiler.ops.matmul import BatchMatmul
 from microkiln.compiler.ops.pooling import L2Pool2D, Pool
-from microkiln.compiler.ops.quantized import Activation, require
+from microkiln.compiler.ops.quantized import Activation
 from microkiln.compiler.ops.window import Axis
 
 

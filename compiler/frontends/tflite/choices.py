@@ -11,8 +11,9 @@ from microkiln.compiler.frontends.tflite.shapes import shaped
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Tensor, TensorType
 from microkiln.compiler.ops import Reshape
+from microkiln.compiler.ops.checks import require, require_dtype
 from microkiln.compiler.ops.logic import Cast, Equal, Greater, Less, SelectV2
-from microkiln.compiler.ops.quantized import PLAIN, require, require_dtype
+from microkiln.compiler.ops.quantized import PLAIN
 from microkiln.compiler.ops.ranking import TopkV2
 
 _MAX_DEPTH = 2**20

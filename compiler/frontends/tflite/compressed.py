@@ -7,8 +7,8 @@ import numpy as np
 from microkiln.compiler.frontends.limits import CONSTANT_BYTES
 from microkiln.compiler.frontends.tflite.entry import Entry
 from microkiln.compiler.ir.tensor import Array, Tensor
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.movement import MOVABLE
-from microkiln.compiler.ops.quantized import require
 
 _HEADER_BYTES = 16  # before the tables
 _BYTES_TO_UNPACK = 16  # for each value

@@ -15,8 +15,8 @@ from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, Port
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ir.verifier import verify, verify_node
 from microkiln.compiler.ops import Reshape
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.control import Control, If, While
-from microkiln.compiler.ops.quantized import require
 from microkiln.compiler.reference import evaluate
 from microkiln.errors import CheckFailed
 

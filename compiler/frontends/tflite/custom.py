@@ -15,10 +15,11 @@ from microkiln.compiler.frontends.tflite.recurrent import exchange, stateful
 from microkiln.compiler.ir.graph import InvalidNode, Node, Operator
 from microkiln.compiler.ir.tensor import Shape, Tensor
 from microkiln.compiler.ops import Concatenation, Reshape, Slice
+from microkiln.compiler.ops.checks import require, require_dtype
 from microkiln.compiler.ops.custom import Custom
 from microkiln.compiler.ops.detection import DetectionPostProcess
-from microkiln.compiler.ops.quantized import require, require_dtype
-from microkiln.compiler.ops.signal import fourier, frames, last_length, levels, spectrum, vector_length
+from microkiln.compiler.ops.signal import fourier, frames, levels, spectrum
+from microkiln.compiler.ops.signal.base import last_length, vector_length
 
 _Op = TypeVar("_Op", bound=Operator)
 _MAX_OPTION_BYTES = 4096  # of a known operator

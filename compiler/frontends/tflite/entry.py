@@ -15,7 +15,8 @@ from microkiln.compiler.frontends.tflite.file import File, enum_names
 from microkiln.compiler.frontends.tflite.variables import Variables
 from microkiln.compiler.ir.graph import Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
-from microkiln.compiler.ops.quantized import Activation, require
+from microkiln.compiler.ops.checks import require
+from microkiln.compiler.ops.quantized import Activation
 
 Converted = tuple[Operator, tuple[Tensor, ...]]
 

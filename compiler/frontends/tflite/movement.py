@@ -16,9 +16,10 @@ from microkiln.compiler.frontends.tflite.entry import Converted, Entry, fused_ac
 from microkiln.compiler.frontends.tflite.shapes import chain, known, shaped
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Shape, Tensor
+from microkiln.compiler.ops.checks import require, require_quantized
 from microkiln.compiler.ops.fixed_point import round_array
 from microkiln.compiler.ops.indexing import Gather
-from microkiln.compiler.ops.quantized import QUANTIZED, require, require_quantized
+from microkiln.compiler.ops.quantized import QUANTIZED
 from microkiln.compiler.ops.rearrange import BatchToSpaceNd, DepthToSpace, SpaceToBatchNd, SpaceToDepth, Tile, Transpose
 from microkiln.compiler.ops.resize import MirrorPad, Resize, ResizeBilinear
 

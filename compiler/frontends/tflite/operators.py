@@ -7,7 +7,7 @@ from microkiln.compiler.frontends.tflite import arithmetic, choices, custom, mov
 from microkiln.compiler.frontends.tflite.entry import Converted, Entry
 from microkiln.compiler.frontends.tflite.vela import segment
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.ops.quantized import require
+from microkiln.compiler.ops.checks import require
 
 ETHOS_U = "CUSTOM:ethos-u"
 

@@ -10,8 +10,8 @@ from microkiln.compiler.frontends.tflite.entry import Entry, fused_activation
 from microkiln.compiler.frontends.tflite.file import enum_names
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Quantization, Tensor
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.lstm import UnidirectionalSequenceLstm
-from microkiln.compiler.ops.quantized import require
 from microkiln.compiler.ops.svdf import Svdf
 
 # Positions among an LSTM's inputs. The first three have a tensor for each gate.

@@ -9,8 +9,8 @@ from microkiln.compiler.frontends.tflite.entry import Entry
 from microkiln.compiler.ir.graph import InvalidNode, Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
 from microkiln.compiler.ops import Reshape
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.movement import MOVABLE
-from microkiln.compiler.ops.quantized import require
 from microkiln.compiler.ops.rearrange import Tile
 
 _MAX_RANGE = 2**24

@@ -14,8 +14,8 @@ from microkiln.compiler.frontends.tflite.entry import Entry
 from microkiln.compiler.frontends.tflite.shapes import chain, known, shaped
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Quantization, Shape, Tensor, TensorType
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.indexing import DynamicSlice, DynamicUpdateSlice, Gather, GatherNd
-from microkiln.compiler.ops.quantized import require
 
 
 def _slice(entry: Entry) -> list[Node]:

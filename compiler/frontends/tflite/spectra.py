@@ -11,8 +11,8 @@ from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Tensor, TensorType
 from microkiln.compiler.ir.verifier import verify_node
 from microkiln.compiler.ops import Reshape, Slice
+from microkiln.compiler.ops.checks import require, require_dtype
 from microkiln.compiler.ops.functions import Sqrt, Square
-from microkiln.compiler.ops.quantized import require, require_dtype
 from microkiln.compiler.ops.reductions import Sum
 from microkiln.compiler.ops.signal.fourier import SignalRfft
 

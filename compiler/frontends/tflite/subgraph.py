@@ -19,7 +19,8 @@ from microkiln.compiler.ir.graph import InvalidNode, Node, Span
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ir.verifier import verify_node
 from microkiln.compiler.ops import Opaque, Reshape
-from microkiln.compiler.ops.quantized import is_quantized, require
+from microkiln.compiler.ops.checks import require
+from microkiln.compiler.ops.quantized import is_quantized
 from microkiln.errors import MicrokilnError
 
 _SMALL_BYTES = 4096  # a constant may grow to this while the file is read

@@ -8,8 +8,8 @@ from microkiln.compiler import ops
 from microkiln.compiler.frontends.tflite.entry import Converted, Entry
 from microkiln.compiler.ir.graph import InvalidNode
 from microkiln.compiler.ir.tensor import Tensor
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.ethos_u import payload_of
-from microkiln.compiler.ops.quantized import require
 from microkiln.errors import MicrokilnError
 
 

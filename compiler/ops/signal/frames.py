@@ -8,8 +8,8 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
-from microkiln.compiler.ops.quantized import require
-from microkiln.compiler.ops.signal import Signal, last_length, vector_length
+from microkiln.compiler.ops.checks import require
+from microkiln.compiler.ops.signal.base import Signal, last_length, vector_length
 
 MAX_SAMPLES = 2**24  # in a state
 UNSTARTED = -1  # a stacker's wait before its first frame

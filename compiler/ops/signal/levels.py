@@ -7,9 +7,9 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.fixed_point import INT32_MAX
-from microkiln.compiler.ops.quantized import require
-from microkiln.compiler.ops.signal import Signal, vector_length
+from microkiln.compiler.ops.signal.base import Signal, vector_length
 
 _GAINS = 125  # three for the values below 3, then four for each further bit but the last one's fourth
 _WORD = 2**32 - 1

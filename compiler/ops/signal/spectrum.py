@@ -8,8 +8,8 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
-from microkiln.compiler.ops.quantized import require
-from microkiln.compiler.ops.signal import Signal, vector_length
+from microkiln.compiler.ops.checks import require
+from microkiln.compiler.ops.signal.base import Signal, vector_length
 
 
 @dataclass(frozen=True)

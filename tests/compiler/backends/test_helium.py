@@ -14,7 +14,7 @@ from microkiln.boards import find_board
 from microkiln.compiler.backends.helium import Helium
 from microkiln.compiler.backends.helium.addressing import REACH, Walk
 from microkiln.compiler.ir.tensor import Tensor, TensorType
-from microkiln.compiler.program import compile_graph
+from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import Reference
 from microkiln.simulator.toolchain import Toolchain
 from microkiln.workflows.simulate import simulate

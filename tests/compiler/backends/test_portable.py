@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import microkiln
-from microkiln.compiler.ir.text import parse_graph
+from microkiln.compiler.frontends.text import parse_graph
 from tests.compiler.backends.test_kernels import SEEDS
 from tests.compiler.backends.test_rings import PortableC, ring_backend
 from tests.support.checks import STRICT_FLAGS, assert_matches_reference

@@ -7,9 +7,9 @@ import pytest
 
 from microkiln.boards import find_board
 from microkiln.compiler.backends import backends_for
+from microkiln.compiler.frontends.text import parse_graph
 from microkiln.compiler.goal import Goal
-from microkiln.compiler.ir.text import parse_graph
-from microkiln.compiler.program import compile_graph
+from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import evaluate
 from microkiln.errors import CheckFailed
 from microkiln.simulator.toolchain import Toolchain

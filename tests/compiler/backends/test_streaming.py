@@ -4,7 +4,7 @@ import pytest
 
 import microkiln
 from microkiln.boards import find_board
-from microkiln.compiler.program import compile_graph
+from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import Reference
 from microkiln.simulator.toolchain import Toolchain
 from microkiln.workflows.simulate import simulate

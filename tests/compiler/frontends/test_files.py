@@ -5,8 +5,9 @@ import pytest
 
 import microkiln
 from microkiln.compiler.ir.tensor import Quantization
+from microkiln.compiler.noise import seeded_inputs
 from microkiln.compiler.passes import optimize
-from microkiln.compiler.reference import evaluate, seeded_inputs
+from microkiln.compiler.reference import evaluate
 from microkiln.errors import Refusal
 from tests.support.environment import CASES, EXAMPLE, needs_litert
 from tests.support.oracle import litert_outputs

@@ -9,9 +9,10 @@ import pytest
 import microkiln
 from microkiln.cli.main import main
 from microkiln.compiler.frontends import load, read
-from microkiln.compiler.ir.text import parse_graph
+from microkiln.compiler.frontends.text import parse_graph
+from microkiln.compiler.noise import seeded_inputs
 from microkiln.compiler.passes import optimize
-from microkiln.compiler.reference import evaluate, seeded_inputs
+from microkiln.compiler.reference import evaluate
 from microkiln.errors import Refusal
 from tests.support.environment import ROOT, SHARED, needs_shared
 from tests.support.manual import block_with

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import microkiln
+from microkiln.compiler.noise import seeded_inputs
 from microkiln.compiler.ops.convolution import Weighted
-from microkiln.compiler.reference import evaluate, seeded_inputs
+from microkiln.compiler.reference import evaluate
 from microkiln.errors import Refusal
 from tests.support.onnx_cases import CONVOLUTIONS, DENSE, EMBEDDING, LSTM, PRODUCT
 from tests.support.onnx_models import dynamic, onnx, runtime_outputs

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import microkiln
-from microkiln.compiler.ir.text import parse_graph
+from microkiln.compiler.frontends.text import parse_graph
 from microkiln.errors import Refusal
 from tests.support.random_files import FORMS, RandomOperators, builtin, file_of, integers, like, random_file_nodes
 

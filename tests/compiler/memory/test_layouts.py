@@ -9,7 +9,7 @@ from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.kernel import Layout
 from microkiln.compiler.memory.checker import check_plan
 from microkiln.compiler.ops import Copy
-from microkiln.compiler.program import compile_graph
+from microkiln.compiler.pipeline import compile_graph
 from microkiln.errors import InternalError, Refusal
 from tests.support.npu_graphs import BYTES, SHAPE, graph_of, segment, variable
 from tests.support.npu_streams import ARENA_BYTES

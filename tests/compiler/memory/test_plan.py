@@ -6,10 +6,10 @@ import pytest
 import microkiln
 from microkiln.boards import find_board
 from microkiln.compiler import ops
+from microkiln.compiler.frontends.text import parse_graph
 from microkiln.compiler.goal import Goal
-from microkiln.compiler.ir.text import parse_graph
 from microkiln.compiler.memory.checker import check_plan
-from microkiln.compiler.program import compile_graph
+from microkiln.compiler.pipeline import compile_graph
 from microkiln.errors import InternalError
 from tests.support.checks import assert_matches_reference
 from tests.support.environment import EXAMPLE

@@ -13,8 +13,9 @@ from microkiln.boards import find_board
 from microkiln.compiler.goal import Goal
 from microkiln.compiler.memory.checker import check_plan
 from microkiln.compiler.memory.ordering import order_for_memory
-from microkiln.compiler.program import compile_graph
-from microkiln.compiler.reference import Reference, seeded_inputs
+from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.pipeline import compile_graph
+from microkiln.compiler.reference import Reference
 from microkiln.errors import InternalError, Refusal
 from microkiln.simulator.toolchain import Toolchain
 from microkiln.workflows.simulate import simulate

@@ -7,7 +7,7 @@ import pytest
 import tflite
 
 import microkiln
-from microkiln.compiler.ir.text import parse_graph
+from microkiln.compiler.frontends.text import parse_graph
 from microkiln.compiler.ops.functions import Gelu
 from microkiln.compiler.reference import evaluate, trace
 from tests.compiler.backends.test_kernels import SEEDS

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import microkiln
+from microkiln.compiler.frontends.text import parse_graph
 from microkiln.compiler.ir.printer import print_graph
 from microkiln.compiler.ir.tensor import Tensor, TensorType
-from microkiln.compiler.ir.text import parse_graph
 from microkiln.compiler.reference import evaluate
 from tests.support.checks import STRICT_FLAGS, assert_matches_reference
 from tests.support.environment import needs_arm_gcc, needs_litert, needs_tflite_micro

@@ -2,10 +2,11 @@
 
 import pytest
 
-from microkiln.compiler.ir.text import parse_graph
+from microkiln.compiler.frontends.text import parse_graph
+from microkiln.compiler.noise import seeded_inputs
 from microkiln.compiler.passes import optimize
 from microkiln.compiler.passes.canonical import keep_weights_quantized
-from microkiln.compiler.reference import evaluate, seeded_inputs
+from microkiln.compiler.reference import evaluate
 from tests.support.random_arithmetic import assert_close
 
 MATRIX = "= [1, -2, 3, 4, 5, -6]"

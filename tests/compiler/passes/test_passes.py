@@ -2,7 +2,7 @@ from inspect import cleandoc
 
 import pytest
 
-from microkiln.compiler.ir.text import parse_graph
+from microkiln.compiler.frontends.text import parse_graph
 from microkiln.compiler.passes import fold_constants, merge_reshapes, remove_dead_nodes, single_channel_depthwise
 
 CASES = {

@@ -1,7 +1,7 @@
 import pytest
 
 from microkiln import Pattern, get_pattern, get_patterns_with_prefix, is_constant, is_op, register_patterns, wildcard
-from microkiln.compiler.ir.text import parse_graph
+from microkiln.compiler.frontends.text import parse_graph
 from microkiln.compiler.patterns import Match, Refused
 
 GRAPH = parse_graph("""

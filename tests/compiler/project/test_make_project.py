@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import microkiln
-from microkiln.compiler.ir.text import parse_graph
+from microkiln.compiler.frontends.text import parse_graph
 from microkiln.errors import InternalError, Refusal
 from tests.support.environment import ARM_TOOLCHAINS, EXAMPLE, needs_host_gcc, needs_make, needs_qemu
 

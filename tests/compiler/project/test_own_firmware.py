@@ -11,7 +11,7 @@ import pytest
 import microkiln
 from microkiln.boards import find_board
 from microkiln.cli.main import main
-from microkiln.compiler.ir.text import parse_graph
+from microkiln.compiler.frontends.text import parse_graph
 from microkiln.compiler.project.firmware import MAIN, boot_files
 from microkiln.errors import Refusal
 from tests.support.environment import ARM_TOOLCHAINS, CASES, EXAMPLE, needs_arm_gcc, needs_host_gcc, needs_make

@@ -7,7 +7,7 @@ import numpy as np
 
 from microkiln.boards import find_board
 from microkiln.compiler.goal import OBJECTIVES, Goal
-from microkiln.compiler.program import compile_graph
+from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import Reference
 from microkiln.simulator.toolchain import Toolchain
 from microkiln.workflows.npu import with_npu

@@ -10,8 +10,9 @@ from microkiln.boards.ethosu.geometry import Shape
 from microkiln.boards.ethosu.operations import Kind, Operands, OutputStage, Scale
 from microkiln.compiler.backends.ethos_u.tasks import Buffer, Task, View
 from microkiln.compiler.ir.tensor import Array, Tensor
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.fixed_point import Multipliers
-from microkiln.compiler.ops.quantized import QUANTIZED, require
+from microkiln.compiler.ops.quantized import QUANTIZED
 
 MAX_MADE_UP = 1 << 22  # values in a constant that the model does not have, and that would take flash
 _MAX_EXTENT = 1 << 16

@@ -9,7 +9,7 @@ from microkiln.compiler.backends.ethos_u.lowering.elementwise import broadcast
 from microkiln.compiler.backends.ethos_u.tasks import Task, View
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ops.binary import Prelu, SquaredDifference
-from microkiln.compiler.ops.quantized import require
+from microkiln.compiler.ops.checks import require
 
 _INT16 = limits("int16")
 

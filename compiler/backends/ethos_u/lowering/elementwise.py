@@ -18,8 +18,8 @@ from microkiln.compiler.backends.ethos_u.tasks import Task
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ops import Add, Maximum, Minimum, Mul, Sub
 from microkiln.compiler.ops.binary import Additive, Arithmetic, fraction_bits
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.pointwise import Pointwise, Rescaling
-from microkiln.compiler.ops.quantized import require
 
 _KINDS = {Add.name: Kind.ADD, Sub.name: Kind.SUB, Mul.name: Kind.MUL, Minimum.name: Kind.MIN, Maximum.name: Kind.MAX}
 

@@ -9,8 +9,8 @@ from microkiln.compiler.backends.ethos_u.tasks import Filters, Task, View
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.ops import quantized
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.convolution import Weighted
-from microkiln.compiler.ops.quantized import require
 from microkiln.compiler.ops.reductions import Sum
 
 MAX_HEIGHT, MAX_AREA = 64, 4096  # of its window

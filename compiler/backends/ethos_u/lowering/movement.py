@@ -11,8 +11,8 @@ from microkiln.compiler.backends.ethos_u.tasks import View
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops import Pad
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.movement import Box, Movement
-from microkiln.compiler.ops.quantized import require
 
 
 def reshape(builder: Builder, node: Node) -> None:

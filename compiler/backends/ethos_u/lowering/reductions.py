@@ -11,7 +11,7 @@ from microkiln.compiler.backends.ethos_u.lowering.filters import MAX_AREA, MAX_H
 from microkiln.compiler.backends.ethos_u.lowering.windows import require_size
 from microkiln.compiler.backends.ethos_u.tasks import Task, View
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.ops.quantized import require
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.reductions import Reduction
 
 

@@ -9,7 +9,7 @@ from microkiln.compiler.backends.ethos_u.lowering.builder import Builder, consta
 from microkiln.compiler.backends.ethos_u.tasks import Task, View
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ops import Softmax
-from microkiln.compiler.ops.quantized import require
+from microkiln.compiler.ops.checks import require
 
 _SUM_BITS = 12  # integer bits of the sum of exponentials
 _ONE = 1 << 29  # in the format of the reciprocal

@@ -15,8 +15,8 @@ from microkiln.compiler.backends.ethos_u.lowering.windows import npu_window, req
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.ops import FullyConnected
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.convolution import Weighted
-from microkiln.compiler.ops.quantized import require
 from microkiln.compiler.ops.window import Axis as SourceAxis
 from microkiln.compiler.ops.window import Window as SourceWindow
 

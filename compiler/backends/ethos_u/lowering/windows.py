@@ -9,8 +9,9 @@ from microkiln.compiler.backends.ethos_u.lowering.builder import Builder, limits
 from microkiln.compiler.backends.ethos_u.tasks import Task
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ops import MaxPool2D, ResizeNearestNeighbor
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.pooling import Pool
-from microkiln.compiler.ops.quantized import activation_range, require
+from microkiln.compiler.ops.quantized import activation_range
 from microkiln.compiler.ops.window import Axis as SourceAxis
 from microkiln.compiler.ops.window import Window as SourceWindow
 

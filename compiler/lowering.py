@@ -9,10 +9,10 @@ from microkiln.compiler.backends import is_cpu
 from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.backends.ethos_u import EthosUBackend
 from microkiln.compiler.control import lower_control
-from microkiln.compiler.engine import KernelCache
 from microkiln.compiler.goal import Goal
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.kernel import Kernel
+from microkiln.compiler.kernel_cache import KernelCache
 from microkiln.compiler.layer import Layer
 from microkiln.compiler.memory.arrangement import arrange
 from microkiln.compiler.memory.checker import check_plan

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import microkiln
+from microkiln.compiler.frontends.text import parse_graph
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.ir.text import parse_graph
 from microkiln.compiler.ir.verifier import InvalidGraph, verify
-from microkiln.compiler.reference import evaluate, seeded_inputs
+from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.reference import evaluate
 from tests.support.environment import EXAMPLE
 from tests.support.random_graphs import KINDS, graph_of, random_nodes
 
