@@ -6,6 +6,7 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Graph, Node, Span
 from microkiln.compiler.ir.tensor import Array, Tensor
+from microkiln.compiler.ops import EthosU
 from microkiln.compiler.ops.control import loop_depth
 from microkiln.compiler.passes.base import graph_pass
 from microkiln.errors import CheckFailed
@@ -20,13 +21,15 @@ def fold_constants(graph: Graph) -> Graph:
     folded: dict[Tensor, Tensor] = {}
     origins: dict[Tensor, Span] = {}
     kept, room = [], _MAX_BYTES
+    # A command stream reads its data from the arena, so something has to put it there.
+    streamed = {tensor for node in graph.nodes if isinstance(node.op, EthosU) for tensor in node.inputs}
     for original in graph.nodes:
         node = replace(
             original,
             inputs=tuple(folded.get(tensor, tensor) for tensor in original.inputs),
             span=original.span.union(*(origins.get(tensor, ()) for tensor in original.inputs)),
         )
-        if (results := _evaluated(node, room)) is None:
+        if not streamed.isdisjoint(node.outputs) or (results := _evaluated(node, room)) is None:
             kept.append(node)
             continue
         room -= _bytes(node.outputs)

@@ -7,6 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import microkiln
+from microkiln import Node, Tensor, ops
 from microkiln.boards.ethosu.commands import Command, Opcode, encode_payload, encode_stream
 from microkiln.boards.ethosu.operations import Kind
 from microkiln.errors import CheckFailed, MicrokilnError, Refusal
@@ -24,6 +26,7 @@ from microkiln.simulator.ethosu import (
 )
 from tests.support import vela
 from tests.support.environment import needs_vela
+from tests.support.npu_graphs import adder
 from tests.support.npu_streams import STOP, U55, elementwise, forcing
 
 STREAM = encode_stream([*elementwise(Kind.ADD, (1, 2, 8)), STOP])
@@ -134,3 +137,16 @@ def test_a_few_bytes_cannot_ask_for_days_of_work():
     *registers, start = elementwise(Kind.ABS, (4096, 4096, 1))
     with pytest.raises(Refusal, match="more work than the limit of 1,073,741,824"):
         load_payload(stream_of(*registers, *[start] * 100))
+
+
+def test_what_constants_give_a_stream_is_still_put_into_its_scratch():
+    graph = adder()
+    (stream,), computed = graph.nodes, graph.inputs[0].tensor
+    stored = Tensor("stored", computed.type, np.full(computed.shape, 5, np.int8))
+    graph = replace(
+        graph,
+        inputs=graph.inputs[1:],
+        nodes=(Node(ops.Slice.of([*map(range, computed.shape)]), (stored,), (computed,)), stream),
+    )
+    result = microkiln.run(graph, "corstone-300", [np.ones(computed.shape, np.int8)])
+    assert (result.outputs[0] == 6).all()
