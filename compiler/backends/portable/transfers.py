@@ -24,12 +24,12 @@ class _Unit(Template):
 @dataclass(frozen=True)
 class _Rolled(Template):
     path = "kernels/c/rolled.c.j2"
-    thumb1_only: bool
+    on_some_cores: bool
 
 
 @cache
-def _rolled(*, thumb1_only: bool = False) -> Function:
-    return Function.of("rolled", _Rolled(thumb1_only))
+def _rolled(*, on_some_cores: bool = False) -> Function:
+    return Function.of("rolled", _Rolled(on_some_cores))
 
 
 @dataclass(frozen=True)
@@ -96,8 +96,9 @@ def _transfer(
         loops, run = loops[:-1], loops[-1].count
     size = math.gcd(WORD, run, *starts, *bases, *(stride for loop in loops for stride in loop.strides))
     if run > size * _MAX_RUN:
-        # Once inlined, a helper is unrolled whole. That is quicker, but Thumb-1 would keep each offset on the stack.
-        word, rolled = unit_type(WORD), _rolled(thumb1_only=True)
+        # Once inlined, a helper is unrolled whole. That is quicker, but Thumb-1 would keep each offset on the
+        # stack, and Helium the values themselves.
+        word, rolled = unit_type(WORD), _rolled(on_some_cores=True)
         helper = _CopyRun(word, rolled, size == WORD) if pattern is None else _FillRun(word, rolled)
         call = Function.of("copy_run" if pattern is None else "fill_run", helper)
         return Transfer(loops, (starts,), run, None, call, pattern)

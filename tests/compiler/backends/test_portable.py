@@ -8,7 +8,7 @@ from microkiln.compiler.frontends.text import parse_graph
 from tests.compiler.backends.test_kernels import SEEDS
 from tests.compiler.backends.test_rings import PortableC, ring_backend
 from tests.support.checks import STRICT_FLAGS, assert_matches_reference
-from tests.support.environment import ARM_TOOLCHAINS
+from tests.support.environment import ARM_TOOLCHAINS, needs_qemu
 from tests.support.random_files import FORMS, TYPES, file_of, random_file_nodes, typed_inputs
 
 TRAPPING = (*STRICT_FLAGS, "-O0", "-fsanitize=undefined", "-fsanitize-trap=undefined")
@@ -62,3 +62,13 @@ def test_long_copies_stay_within_the_stated_stack():
     operands = ", ".join(f"%x{n}" for n in range(8))
     lines += [f'%y: int8[1,3,1,3584] q(0.5, 0) = CONCATENATION({operands}) {{"axis": 3}}', "output %y"]
     assert_matches_reference(parse_graph("\n".join(lines)), "generic-m0plus")
+
+
+@needs_qemu
+def test_a_long_copy_that_is_repeated_stays_within_the_stated_stack_with_helium():
+    graph = parse_graph("""
+        input %x: float32[216]
+        %y: float32[432] = TILE(%x) {"multiples": [2]}
+        output %y
+    """)
+    assert_matches_reference(graph, "mps3-an547")

@@ -65,7 +65,8 @@ def check(graph, inputs, setting):
     else:
         toolchain = Toolchain(setting.toolchain, program.board, STRICT_FLAGS)
         simulation = simulate(program, inputs, toolchain, engine="qemu" if setting.board in ON_QEMU else "unicorn")
-        assert all(profile.stack_bytes <= program.stack_bytes for profile in simulation.profiles)
+        taken = max(profile.stack_bytes for profile in simulation.profiles)
+        assert taken <= program.stack_bytes, f"it took {taken} bytes of stack, and states {program.stack_bytes}"
         outputs = simulation.outputs
     allowed = dict.fromkeys(graph.outputs, 0)
     for sample in range(len(inputs[0])):
