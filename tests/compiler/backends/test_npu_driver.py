@@ -116,7 +116,7 @@ def test_a_fault_is_returned_and_the_next_run_works(tmp_path):
     }"""
     console = bytearray()
     with pytest.raises(CheckFailed, match="layer 0 of net: region 1 is in dtcm"):
-        microkiln.run(build(tmp_path, ADDING + main), BOARD, echo=console.extend)
+        microkiln.run(build(tmp_path, ADDING + main), BOARD, _echo=console.extend)
     assert console == b"recovered"
 
 
