@@ -19,8 +19,10 @@ def parse_graph(text: str) -> Graph:
     parser = _Parser()
     for number, line in enumerate(text.removeprefix("\ufeff").splitlines(), 1):
         try:
-            parser.statement(line.strip())
-        except (ValueError, TypeError, OverflowError, RecursionError, msgspec.ValidationError) as error:
+            with np.errstate(over="raise"):
+                parser.statement(line.strip())
+        # numpy reads some names of types as Python, hence SyntaxError.
+        except (ValueError, TypeError, ArithmeticError, RecursionError, SyntaxError, msgspec.ValidationError) as error:
             raise InvalidGraph(f"line {number}: {error}") from None
     ports, states = (tuple(parser.inputs), tuple(parser.outputs)), tuple(parser.states.values())
     graph = Graph(*ports, tuple(parser.nodes), parser.graph_name, states=states)

@@ -7,6 +7,7 @@ import numpy as np
 import microkiln
 from microkiln.boards import find_board
 from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.passes.dead_nodes import remove_dead_nodes
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import trace
 from microkiln.compiler.tolerance import default_tolerance
@@ -109,7 +110,7 @@ def _assert_right(graph):
             return
         raise
     RUNS.append(graph.file_hash)
-    values = trace(graph, [each[0] for each in inputs])
+    values = trace(remove_dead_nodes(graph), [each[0] for each in inputs])
     if not all(np.isfinite(each).all() for each in values.values()):  # then the order of a sum decides
         return
     tolerance = max(default_tolerance(graph, each) for each in values.values())

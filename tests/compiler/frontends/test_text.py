@@ -50,6 +50,8 @@ def test_a_graph_survives_its_text(graph):
     [
         ("RESHAPE(%y)", "RESHAPE(%z)", "line 6: %z is not defined"),
         ("%y#1:", "%y:", "line 6: %y is defined twice"),
+        ("int32[2]", '"01,"[2]', "line 4: "),
+        ("int32[2] = [5, -6]", "float32[2] = [5, 1e308]", "line 4: overflow"),
         ("= RESHAPE", "= SHUFFLE", "line 6: unknown operator SHUFFLE"),
         ('"activation": "relu"', '"action": "relu"', "line 5: FULLY_CONNECTED has no attribute 'action'"),
         ('"relu"', '"tanh"', "line 5: Invalid enum value 'tanh'"),
