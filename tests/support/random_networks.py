@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from microkiln.compiler import ops
-from microkiln.compiler.ir.graph import Graph, Node, Port, SourceOp, State
+from microkiln.compiler.ir.graph import Graph, Node, Port, State
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ir.verifier import verify
 from microkiln.compiler.ops.window import Axis
+from microkiln.workflows.conformance.graphs import with_spans
 from tests.support.random_graphs import Random
 
 
@@ -85,9 +86,8 @@ class Network:
         return [self.convolution] * 3 + [self.depthwise] * 2 + [self.residual] * 2 + [self.pool, self.curve]
 
     def graph(self, outputs):
-        nodes = tuple(replace(node, span=frozenset([SourceOp(n, node.op.name)])) for n, node in enumerate(self.nodes))
         ports = tuple(Port(f"y{index}", tensor) for index, tensor in enumerate(outputs))
-        graph = Graph((Port("x", self.tensors[0]),), ports, nodes, states=tuple(self.states))
+        graph = Graph((Port("x", self.tensors[0]),), ports, with_spans(self.nodes), states=tuple(self.states))
         verify(graph)
         return graph
 

@@ -21,9 +21,14 @@ from microkiln.workflows.conformance.operators import GENERATORS
 _TRIES = 60  # for an operator that takes given operands
 
 
+def with_spans(nodes: Iterable[Node]) -> tuple[Node, ...]:
+    """As if each were an operator of a file."""
+    return tuple(replace(node, span=frozenset([SourceOp(n, node.op.name)])) for n, node in enumerate(nodes))
+
+
 def graph_of(nodes: Iterable[Node], outputs: Sequence[Tensor] | None = None) -> Graph:
     """Whatever no node computes is an input. By default every result is an output."""
-    numbered = tuple(replace(node, span=frozenset([SourceOp(n, node.op.name)])) for n, node in enumerate(nodes))
+    numbered = with_spans(nodes)
     computed = dict.fromkeys(tensor for node in numbered for tensor in node.outputs)
     inputs = dict.fromkeys(t for node in numbered for t in node.inputs if not t.is_constant and t not in computed)
     graph = Graph(

@@ -7,11 +7,12 @@ import numpy as np
 
 import microkiln
 from microkiln.compiler import ops
-from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, Port, SourceOp
+from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, Port
 from microkiln.compiler.ir.tensor import Tensor, TensorType
 from microkiln.compiler.ir.verifier import verify, verify_node
 from microkiln.compiler.reference import Reference
 from microkiln.errors import MicrokilnError
+from microkiln.workflows.conformance.graphs import with_spans
 from tests.support import random_arithmetic, random_files, random_movement, streaming_files
 from tests.support.random_graphs import Random
 from tests.support.soak.floats import is_steady, rounded_tensors
@@ -56,8 +57,9 @@ class _Medley:
         return other
 
     def graph(self, outputs):
-        nodes = tuple(replace(node, span=frozenset([SourceOp(n, node.op.name)])) for n, node in enumerate(self.nodes))
-        graph = Graph(_ports("x", self.samples), _ports("y", outputs), nodes, states=tuple(self.states))
+        graph = Graph(
+            _ports("x", self.samples), _ports("y", outputs), with_spans(self.nodes), states=tuple(self.states)
+        )
         verify(graph)
         return graph
 
