@@ -1,6 +1,5 @@
 """Finds a board by its name, or reads its file."""
 
-import codecs
 import os
 import re
 from collections.abc import Mapping
@@ -16,13 +15,14 @@ from microkiln.boards.npu import Npu
 from microkiln.boards.rules import problems, suggestion
 from microkiln.boards.toml import parse_toml
 from microkiln.errors import Refusal
+from microkiln.text_files import read_text
 
 BoardSource: TypeAlias = str | os.PathLike[str] | Board
 PlaceOption: TypeAlias = str | Mapping[str, str] | None
 _Table: TypeAlias = dict[str, Any]
 
 SCHEMA = 1
-_MAX_FILE_BYTES = 2**20
+_MAX_FILE_MIB = 1
 _MAX_HEIRS = 16
 _MAX_MEMORIES = 64  # in one file
 _CATALOG = Path(__file__).with_name("catalog")
@@ -136,15 +136,9 @@ def _read(path: Path, heirs: tuple[Path, ...]) -> _Table:
 
 def _parse(path: Path) -> _Table:
     try:
-        with path.open("rb") as file:
-            if len(raw := file.read(_MAX_FILE_BYTES + 1)) > _MAX_FILE_BYTES:
-                _refuse(path, "it is larger than the limit of 1 MiB")
-        is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return parse_toml(re.sub("\r\n?", "\n", raw.decode("utf-16" if is_utf16 else "utf-8-sig")))
+        return parse_toml(read_text(path, _MAX_FILE_MIB))
     except OSError as error:
         raise Refusal("unknown-board", f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        _refuse(path, "it is not UTF-8 text")
     except ValueError as error:
         _refuse(path, str(error))
 

@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from microkiln.compiler.ir.tensor import Array, Tensor
+from microkiln.text_files import read_text
 from microkiln.workflows.results import Accuracy, Prediction
 from microkiln.workflows.samples import SampleSet, tables
 from microkiln.workflows.samples.arrays import Source, open_numpy
 from microkiln.workflows.samples.conversion import is_quantized
 from microkiln.workflows.samples.files import files_of, refusing
-from microkiln.workflows.text_files import read_text
 
 Labels = str | os.PathLike[str] | Sequence[str]
 Truth = str | os.PathLike[str] | Array | Sequence[int] | Sequence[str]

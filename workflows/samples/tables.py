@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from microkiln.compiler.ir.tensor import Array
-from microkiln.workflows.text_files import open_text
+from microkiln.text_files import open_text
 
 SUFFIXES = (".csv", ".tsv")
 CLASS_COLUMNS = ("label", "labels", "class", "target", "y_true")
