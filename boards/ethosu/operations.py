@@ -143,6 +143,7 @@ class OutputStage:
     scale: Scale | None = None  # OFM_SCALE, where the operation uses it
     clamp: tuple[int, int] | None = None  # None only for a 32-bit output, which then gets no zero point either
     table: Span | None = None
+    unselected_scale: Scale = Scale()  # OFM_SCALE, where an elementwise operation does not ask for it
 
 
 @dataclass(frozen=True)

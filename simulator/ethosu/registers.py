@@ -72,7 +72,7 @@ class Registers:
             window=window,
             ifm2=ifm2,
             operands=self._operands(kind) if kind.is_binary else Operands(),
-            output=self._output_stage(ofm),
+            output=self._output_stage(kind, ofm),
             weights=tuple(self._span("WEIGHT", core) for core in streams),
             scales=tuple(self._span("SCALE", core) for core in streams),
             cores=cores,
@@ -161,7 +161,7 @@ class Registers:
         rounding = _choose(Rounding, fields.ROUNDING.get(precision))
         return Operands(scalar, swapped, scaled, self._scale("OPA_SCALE"), factor_b, rounding)
 
-    def _output_stage(self, ofm: FeatureMap) -> OutputStage:
+    def _output_stage(self, kind: Kind, ofm: FeatureMap) -> OutputStage:
         precision, activation = self._value("OFM_PRECISION"), self._value("ACTIVATION")
         function, forced = fields.FUNCTION.get(activation), fields.FORCED_RANGE.get(activation)
         if function in fields.BUILT_IN_FUNCTIONS:
@@ -188,7 +188,8 @@ class Registers:
                 raise unmodelled(f"a table on this {8 * ofm.element_bytes}-bit output, with forced range {forced}")
             table = Span(SHRAM, table_address(self._config, slot), size)
         scale = self._scale("OFM_SCALE") if fields.USE_OFM_SCALE.get(precision) else None
-        return OutputStage(_choose(Rounding, fields.ROUNDING.get(precision)), scale, clamp, table)
+        unselected = self._scale("OFM_SCALE") if kind.is_elementwise and scale is None else Scale()
+        return OutputStage(_choose(Rounding, fields.ROUNDING.get(precision)), scale, clamp, table, unselected)
 
     def _cores(self) -> int:
         cores = 1 + self._commands.get("PARALLEL_MODE", Command(Opcode.PARALLEL_MODE)).parameter

@@ -67,9 +67,8 @@ class Encoder:
                 self._set(f"{name}1", _BASE=spans[-1].offset, _LENGTH=spans[-1].length * (len(spans) > 1))
 
     def _feature_map(self, prefix: str, image: FeatureMap) -> None:
-        self._set(prefix, REGION=image.region, ZERO_POINT=image.zero_point, BASE0=image.bases[0], BASE1=0, BASE3=0)
-        if image.height0 < image.shape.height or f"{prefix}BASE2" not in self._values:
-            self._set(prefix, BASE2=image.bases[2])
+        self._set(prefix, REGION=image.region, ZERO_POINT=image.zero_point)
+        self._set(prefix, BASE0=image.bases[0], BASE1=image.bases[1], BASE2=image.bases[2], BASE3=image.bases[3])
         self._set(prefix, HEIGHT0_M1=image.height0 - 1, HEIGHT1_M1=image.height1 - 1, WIDTH0_M1=image.width0 - 1)
         self._set(prefix, STRIDE_Y=image.stride_y, STRIDE_X=image.stride_x, STRIDE_C=image.stride_c)
 
@@ -78,7 +77,8 @@ class Encoder:
         precision = _precision(kernel.ofm, fields.OUTPUT_SIZE_LOG2) | fields.ROUNDING.put(output.rounding)
         if output.scale:
             precision |= fields.USE_OFM_SCALE.put(1)
-            self._set(OFM_SCALE=_scale(output.scale))
+        if not kernel.kind.has_weights:  # Vela sets a scale of 1 even where OFM_PRECISION does not select it
+            self._set(OFM_SCALE=_scale(output.scale or Scale()))
         if output.table:
             activation = fields.FIRST_TABLE + (output.table.offset - table_address(self._config)) // TABLE_SLOT_BYTES
             activation |= fields.FORCED_RANGE.put(_FORCE_INT8 if kernel.ofm.element_bytes == 4 else 0)

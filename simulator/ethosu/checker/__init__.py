@@ -1,10 +1,12 @@
 """Finds the mistakes in a stream that its outputs cannot show, because an in-order interpreter forgives them."""
 
-from microkiln.boards.ethosu.operations import Kernel, Wait
+from collections.abc import Iterator
+
+from microkiln.boards.ethosu.operations import Kernel, Scale, Wait
 from microkiln.simulator.ethosu.checker.accesses import accesses_of
 from microkiln.simulator.ethosu.checker.addressing import check_alignment, check_bounds, check_overwrite
 from microkiln.simulator.ethosu.checker.banks import Tables, check_block
-from microkiln.simulator.ethosu.checker.findings import Finding
+from microkiln.simulator.ethosu.checker.findings import Finding, Problem, Rule
 from microkiln.simulator.ethosu.checker.ordering import InFlight, Issued
 from microkiln.simulator.ethosu.memory import Regions
 from microkiln.simulator.ethosu.program import Program
@@ -26,8 +28,15 @@ def check(program: Program, regions: Regions) -> list[Finding]:
             *check_alignment(config, operation, accesses),
             *check_overwrite(operation, accesses),
             *(check_block(config, operation) if isinstance(operation, Kernel) else ()),
+            *(_check_scale(operation) if isinstance(operation, Kernel) else ()),
             *tables.check(step.offset, operation),
             *in_flight.check(Issued(step.offset, operation, accesses)),
         ]
         findings += (Finding(step.offset, rule, detail) for rule, detail in dict.fromkeys(problems))
     return findings
+
+
+def _check_scale(kernel: Kernel) -> Iterator[Problem]:
+    """Vela never lets such an operation meet another scale, so nothing shows that a chip would ignore one."""
+    if (held := kernel.output.unselected_scale) != Scale():
+        yield Rule.OFM_SCALE, f"{kernel.kind.name} runs with OFM_SCALE at {held.multiplier} >> {held.shift}, not 1 >> 0"

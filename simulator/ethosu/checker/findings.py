@@ -17,6 +17,7 @@ class Rule(StrEnum):
     SHRAM_FIT = "shram-fit"
     SHRAM_OVERLAP = "shram-overlap"
     TABLE = "table"
+    OFM_SCALE = "ofm-scale"
     OVERWRITE = "overwrite"
     ALIGNMENT = "alignment"
     OUTSIDE_REGION = "outside-region"
