@@ -9,14 +9,25 @@ from pathlib import Path
 import platformdirs
 
 from microkiln.errors import Refusal
-from microkiln.simulator.files import write_whole
+from microkiln.simulator.files import PARTIAL, write_whole
 
 _DEFAULT_MEGABYTES = 256
 _CHECKSUM_BYTES = 32
+_SIGNATURE = b"microkiln build\n"  # by which an entry is told from a user's own file
+# zig names its own files, so they get a folder that can be nobody else's.
+_FOLDERS = {"zig": "microkiln-zig"}
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("MICROKILN_CACHE_DIR") or platformdirs.user_cache_dir("microkiln"))
+
+
+def cache_path(name: str) -> Path:
+    return cache_root() / _FOLDERS.get(name, name)
 
 
 def cache_folder(name: str) -> Path:
-    folder = Path(os.environ.get("MICROKILN_CACHE_DIR") or platformdirs.user_cache_dir("microkiln"), name)
+    folder = cache_path(name)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -41,9 +52,9 @@ class BuildCache:
         self.limit = int(given) << 20
 
     def get(self, key: str) -> bytes | None:
-        """An entry starts with its own checksum, so one that a crash cut short is a miss."""
+        """An entry holds its own checksum, so one that a crash cut short is a miss."""
         try:
-            entry = (self.folder / key).read_bytes()
+            entry = (self.folder / key).read_bytes().removeprefix(_SIGNATURE)
         except OSError:
             return None
         with suppress(OSError):
@@ -53,15 +64,16 @@ class BuildCache:
 
     def put(self, key: str, content: bytes) -> None:
         with suppress(OSError):  # a full disk costs only the time of the next build
-            write_whole(self.folder / key, hashlib.sha256(content).digest() + content)
+            write_whole(self.folder / key, _SIGNATURE + hashlib.sha256(content).digest() + content)
         self.shrink(self.limit)
 
     def entries(self) -> list[tuple[Path, int]]:
-        """Each file and its size, the latest used first. Those that a killed process left count too."""
+        """Each of our files and its size, the latest used first. Those that a killed process left count too."""
         found = []
         for path in self.folder.iterdir():
             with suppress(OSError):  # another process removed it
-                found.append((path.stat(), path))
+                if _is_entry(path):
+                    found.append((path.stat(), path))
         return [(path, stat.st_size) for stat, path in sorted(found, key=lambda each: -each[0].st_mtime_ns)]
 
     def shrink(self, limit: int) -> None:
@@ -70,3 +82,10 @@ class BuildCache:
             if (total := total + size) > limit or not limit:
                 with suppress(OSError):
                     path.unlink()
+
+
+def _is_entry(path: Path) -> bool:
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_SIGNATURE)) == _SIGNATURE or bool(PARTIAL.fullmatch(path.name))

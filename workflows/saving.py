@@ -15,12 +15,16 @@ from microkiln.simulator.files import write_whole
 File = str | os.PathLike[str]
 
 
+def is_stream(path: Path) -> bool:
+    """A stream is added to, never replaced, even where it leads to a file."""
+    return str(path.parent) in ("/dev", "/dev/fd") or (os.path.exists(path) and not path.is_file())  # noqa: PTH110
+
+
 def save(path: File, content: str | bytes) -> None:
     target = Path(path)
     raw = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     try:
-        # A stream is added to, never replaced, even where it leads to a file.
-        if str(target.parent) in ("/dev", "/dev/fd") or (target.exists() and not target.is_file()):
+        if is_stream(target):
             with target.open("ab") as stream:
                 stream.write(raw)
             return
@@ -32,6 +36,10 @@ def save(path: File, content: str | bytes) -> None:
 
 
 def save_arrays(path: File, arrays: Mapping[str, Array]) -> None:
+    save(path, as_npz(arrays))
+
+
+def as_npz(arrays: Mapping[str, Array]) -> bytes:
     """As numpy.savez does, but under any names, such as "file"."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
@@ -39,4 +47,4 @@ def save_arrays(path: File, arrays: Mapping[str, Array]) -> None:
             # A zip file's names end at a NUL.
             with archive.open(name.replace("\0", "%00") + ".npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
-    save(path, content.getvalue())
+    return content.getvalue()
