@@ -1,5 +1,7 @@
 """The group of commands, and those that only describe or scaffold."""
 
+import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +19,25 @@ from microkiln.cli.output import print_json
 from microkiln.errors import printable
 
 
+def _print_python(context: click.Context, _option: click.Parameter, is_given: bool) -> None:
+    if is_given:
+        click.echo(os.fsencode(sys.executable))
+        context.exit()
+
+
 @click.group(
     commands=[*running.COMMANDS, *suites.COMMANDS, *projects.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="microkiln")
+@click.option(
+    "--print-python",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_python,
+    help="Show the Python that has microkiln, for make and CMake.",
+)
 def commands() -> None:
     """Compiles neural networks to C for microcontrollers, and checks the result on an emulator."""
 

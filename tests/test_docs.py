@@ -57,7 +57,9 @@ def check_value(flag, given):
 def check_command(words):
     """Parses one that is not run. It may leave out what is required, and have placeholders in capitals."""
     match [words[0].removeprefix(".venv/bin/"), *words[1:]]:
-        case ["microkiln", name, *arguments] if name != "--help":
+        case ["microkiln", flag] if flag.startswith("-"):
+            assert any(flag in option.opts for option in commands.get_params(click.Context(commands)))
+        case ["microkiln", name, *arguments]:
             command = commands.commands[name]
             with suppress(click.MissingParameter):  # the base class's parser loads no extension
                 click.Command.parse_args(command, click.Context(command), list(arguments))

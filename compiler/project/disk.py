@@ -1,14 +1,15 @@
 """Changes several files of a folder, all or none."""
 
-import os
 import shutil
 import signal
-import sys
 import threading
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock
+
+_LOCK = ".microkiln-busy"
 _STAGING = ".microkiln-staging"
 
 
@@ -18,14 +19,13 @@ def exclusive(folder: Path) -> Iterator[None]:
     missing = [each for each in (folder, *folder.absolute().parents) if not each.exists()]
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with ExitStack() as stack:
-            if sys.platform != "win32":
-                import fcntl
-
-                stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
-                with suppress(OSError):  # some network file systems cannot lock a folder
-                    fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
+        with FileLock(folder / _LOCK):
+            try:
+                yield
+            finally:
+                # filelock removes it only on Windows. Whoever waits sees that it has gone, and makes another.
+                with suppress(OSError):
+                    (folder / _LOCK).unlink()
     except BaseException:
         _remove_if_empty(missing)
         raise
@@ -40,20 +40,22 @@ def commit(folder: Path, new: Mapping[str, bytes], gone: Collection[str]) -> Non
     names = [*gone, *new]
     parents = sorted({folder / parent for name in names for parent in Path(name).parents[:-1]}, reverse=True)
     missing = [parent for parent in parents if not parent.exists()]
-    with _signals_deferred():
-        try:
-            staging.mkdir()
-            for number, name in enumerate(names):
-                if (folder / name).exists():
-                    shutil.copy2(folder / name, staging / f"{number}.old")
-                if name in new:
-                    (staging / f"{number}.new").write_bytes(new[name])
-            _exchange(folder, staging, names)
-        except BaseException:
-            _remove_if_empty(missing)
-            raise
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
+    try:
+        staging.mkdir()
+        for number, name in enumerate(names):
+            old, staged = staging / f"{number}.old", staging / f"{number}.new"
+            if (folder / name).exists():
+                shutil.copy2(folder / name, old)
+            if name in new:
+                staged.write_bytes(new[name])
+                if old.exists():
+                    shutil.copymode(old, staged)
+        _exchange(folder, staging, names)
+    except BaseException:
+        _remove_if_empty(missing)
+        raise
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
     _remove_if_empty([parent for parent in parents if any((folder / name).is_relative_to(parent) for name in gone)])
 
 
@@ -76,7 +78,7 @@ def _exchange(folder: Path, staging: Path, names: list[str]) -> None:
 
 
 @contextmanager
-def _signals_deferred() -> Iterator[None]:
+def signals_deferred() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -11,6 +11,7 @@ from microkiln.compiler.project import mlf, platforms
 from microkiln.compiler.project.bundle import Bundle, Model
 from microkiln.compiler.project.c_names import SYSTEM_HEADERS
 from microkiln.compiler.project.firmware import LINKER_SCRIPT, MAIN, boot_files, require_fit
+from microkiln.compiler.project.local import local_files
 from microkiln.compiler.project.manifest import MANIFEST, Manifest, ModelFacts
 from microkiln.compiler.project.project import Files, Project
 from microkiln.compiler.project.seal import digest, sealed
@@ -60,10 +61,10 @@ def require_kind(kind: str) -> None:
 def emit_project(kind: str, bundle: Bundle) -> Project:
     require_fit(*bundle.programs)
     _require_free_names(kind, bundle)
-    files = {name: sealed(each) if isinstance(each, str) else each for name, each in _KINDS[kind](bundle).items()}
+    files = {name: sealed(each) for name, each in _KINDS[kind](bundle).items()}
     if kind not in _BARE:  # last, so that it is also written last
         files[MANIFEST] = sealed(_manifest(kind, bundle, files).text())
-    return Project(files, bundle.programs)
+    return Project(files, bundle.programs, _local=local_files() if kind in BUILDABLE else {})
 
 
 def _require_free_names(kind: str, bundle: Bundle) -> None:

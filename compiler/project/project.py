@@ -1,13 +1,14 @@
 """A generated project in memory, and which files of a folder it may replace."""
 
+import hashlib
 import os
 from collections.abc import Collection, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from microkiln.compiler.program import Program
-from microkiln.compiler.project.disk import commit, exclusive
+from microkiln.compiler.project.disk import commit, exclusive, signals_deferred
 from microkiln.compiler.project.manifest import MANIFEST, Manifest, is_inside
 from microkiln.compiler.project.seal import digest, is_edited, is_marked
 from microkiln.errors import Refusal
@@ -17,6 +18,7 @@ Files = Mapping[str, str | bytes]  # by relative path; text, except for a .tflit
 
 @dataclass(frozen=True)
 class Project:
+    _local: Mapping[str, bytes] = field(default_factory=dict, repr=False, kw_only=True)  # not the same everywhere
     files: Files = field(repr=False)
     _programs: tuple[Program, ...] = field(repr=False)
 
@@ -45,26 +47,42 @@ class Project:
         """
         stems = [name.removesuffix(".h") for name in self.files if Path(name).stem in self.names and name[-2:] == ".h"]
         optional = [stem + ending for stem in stems for ending in ("_constants.c", "_kernels.S")]
-        return write_files(self.files, Path(directory), optional, force)
+        models = {program.model_hash for program in self._programs}
+        return write_files(self.files, Path(directory), optional, force, models, self._local)
 
 
-def write_files(files: Files, target: Path, optional: Collection[str] = (), force: bool = False) -> Path:
-    """`optional` files are removed like those of the folder's manifest, if they are not among `files`."""
+def write_files(
+    files: Files,
+    target: Path,
+    optional: Collection[str] = (),
+    force: bool = False,
+    models: Collection[str] = (),
+    local: Mapping[str, bytes] = {},
+) -> Path:
+    """`optional` files are removed like those of the folder's manifest, if they are not among `files`.
+
+    `models` has the SHA-256 of each that was compiled, which stays even if we wrote it. `local` files are always ours.
+    """
     contents = {name: each.encode() if isinstance(each, str) else each for name, each in files.items()}
     try:
-        with exclusive(target):
+        with ExitStack() as until_unlocked, exclusive(target):
             recorded = _recorded(target) if MANIFEST in files else {}
             found = {name: _read(target / name) for name in (*files, *optional, *recorded)}
             present = {name: content for name, content in found.items() if content is not None}
             ours = {name for name, content in present.items() if is_marked(content)}
-            edited = {name for name in ours if is_edited(present[name], recorded.get(name))}
+            has_seals = not recorded or any(recorded.values())
+            edited = {name for name in ours if is_edited(present[name], recorded.get(name), has_seals)}
             if foreign := [name for name in files if name in present and name not in ours]:
                 why = "which microkiln may not replace; choose another folder"
                 raise Refusal("would-overwrite", f"{target} already has {', '.join(foreign)}, {why}")
             new = {n: each for n, each in contents.items() if n not in ours or digest(each) != digest(present[n])}
+            if read := [name for name in ours & new.keys() if hashlib.sha256(present[name]).hexdigest() in models]:
+                raise Refusal("would-overwrite", f"{target / read[0]} is the model itself; choose another folder")
             if (lost := sorted(edited & new.keys())) and not force:
                 why = "so nothing was changed. Move your edits away, or lose them with --force"
                 raise Refusal("would-overwrite", f"{target} has edits in {', '.join(lost)}, {why}")
+            new = {name: each for name, each in local.items() if _read(target / name) != each} | new
+            until_unlocked.enter_context(signals_deferred())
             commit(target, new, sorted(ours - edited - files.keys()))
     except OSError as error:
         raise Refusal("unwritable-output", f"cannot write to {target}: {error.strerror}") from None

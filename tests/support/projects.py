@@ -48,4 +48,6 @@ def console_of(image, board, **options):
 
 
 def contents(folder):
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """Without the local files, which git ignores."""
+    files = (path for path in folder.rglob("*") if path.is_file() and path.parent.name != ".microkiln")
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
