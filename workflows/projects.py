@@ -18,6 +18,7 @@ from microkiln.errors import Refusal
 from microkiln.workflows.compile_engine import CompileEngine
 from microkiln.workflows.compiling import CompilerOptions, compile_program, load_model
 from microkiln.workflows.npu import NPU_MODEL, require_streams_inside, segments, with_npu
+from microkiln.workflows.protection import protect_inputs
 
 # These name files of this computer, or change nothing in a project.
 _UNRECORDED = ("name", "extension", "dump_offloads", "check_passes", "print_")
@@ -40,6 +41,7 @@ def compile(
     For a list of models, `name` is a list too. `core` replaces the board's.
     """
     require_kind(project)
+    protect_inputs(model=model, board=board, **options)
     found = with_place(with_core(find_board(board), core), place)
     sources = list(model) if isinstance(model, list | tuple) else [cast(ModelSource, model)]
     names = _names(sources, options)

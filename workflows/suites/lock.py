@@ -4,12 +4,13 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 import msgspec
 
+from microkiln.compiler.project.disk import exclusive
 from microkiln.errors import Refusal
 from microkiln.workflows.results import RunResult
 from microkiln.workflows.saving import save
@@ -51,6 +52,16 @@ def read_lock(path: Path) -> dict[str, Record] | None:
         return converted(read_toml(path), _File).case if path.exists() else None
     except ValueError as error:
         raise Refusal("invalid-lock", f"{path}: {error}. Restore it, or delete it and run with --update") from None
+
+
+def update_lock(path: Path, fresh: Mapping[str, Record], gone: Collection[str]) -> None:
+    """It reads the file again, since another run may have recorded other cases meanwhile."""
+    try:
+        with exclusive(path.resolve().parent):
+            kept = {name: record for name, record in (read_lock(path) or {}).items() if name not in gone}
+            write_lock(path, {name: record for name, record in {**kept, **fresh}.items() if record != Record()})
+    except OSError as error:
+        raise Refusal("unwritable-output", f"cannot write {path}: {error.strerror}") from None
 
 
 def write_lock(path: Path, records: Mapping[str, Record]) -> None:

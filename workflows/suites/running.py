@@ -2,17 +2,20 @@
 
 import queue
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from microkiln.errors import Refusal
 from microkiln.simulator.processes import as_they_finish, processors
+from microkiln.workflows.inputs import Inputs
 from microkiln.workflows.progress import Progress, silent
+from microkiln.workflows.protection import Output, checked_outputs, reproduction_outputs, require_apart
 from microkiln.workflows.report.page import write_page
 from microkiln.workflows.saving import File, save
 from microkiln.workflows.suites.cases import Case, read_suite, selected
-from microkiln.workflows.suites.lock import Record, lock_path, read_lock, write_lock
+from microkiln.workflows.suites.lock import Record, lock_path, read_lock, update_lock
 from microkiln.workflows.suites.outcomes import CaseResult, SuiteResult, run_case
 from microkiln.workflows.suites.summaries import as_html, as_junit, as_markdown
 from microkiln.workflows.suites.workers import Worker
@@ -39,10 +42,13 @@ def run_suite(
     path = Path(suite)
     every, lock = read_suite(path), read_lock(lock_path(path))
     cases = selected(every, select)
+    folders = _reproduction_folders(Path(reproductions), every) if reproductions else {}
+    outputs = checked_outputs({"junit": junit, "markdown": markdown, "report": report})
+    outputs += (each for folder in folders.values() for each in reproduction_outputs("--reproductions", folder))
+    _protect_inputs(path, every, update, outputs)
 
     def run_one(case: Case, worker: Worker) -> CaseResult:
-        folder = reproductions and Path(reproductions, re.sub(r"[^\w=+-]+", "_", case.id).strip("_")).absolute()
-        more = {"_keeps_report": bool(report), "reproduction": folder}
+        more = {"_keeps_report": bool(report), "reproduction": folders.get(case.id)}
         return run_case(case, worker, lock, update=update, timeout=timeout, more=more)
 
     results, notes = _in_parallel(cases, jobs or processors(), run_one, progress, on_result), []
@@ -58,6 +64,29 @@ def run_suite(
     if report:
         write_page(report, path.name, as_html(outcome))
     return outcome
+
+
+def _reproduction_folders(parent: Path, cases: Sequence[Case]) -> dict[str, Path]:
+    """One of its own for each case, though ids may differ only in what a folder's name cannot hold."""
+    folders, seen = {}, Counter[str]()
+    for case in cases:
+        name = re.sub(r"[^\w=+-]+", "_", case.id).strip("_")
+        seen[key := name.casefold()] += 1
+        folders[case.id] = (parent / (f"{name}.{seen[key]}" if seen[key] > 1 else name)).absolute()
+    return folders
+
+
+def _protect_inputs(suite: Path, cases: Sequence[Case], update: bool, outputs: Sequence[Output]) -> None:
+    """Also those of the cases that are not selected."""
+    if not (outputs or update):
+        return
+    (inputs := Inputs()).add(suite, "the suite")
+    for case in cases:
+        inputs.add_arguments(case.arguments)
+    if update:
+        require_apart(inputs, [Output("--update", lock_path(suite))])
+    inputs.add(lock_path(suite), "the lock file")
+    require_apart(inputs, outputs)
 
 
 def _in_parallel(
@@ -96,7 +125,6 @@ def _in_parallel(
 def _update(path: Path, lock: Mapping[str, Record], every: Sequence[Case], results: Sequence[CaseResult]) -> str:
     """A case that failed or did not run keeps its record, and one that has left the suite loses it."""
     fresh = {case.id: case.record for case in results if case.record and not case.failures}
-    kept = {case.id: lock[case.id] for case in every if case.id in lock}
-    write_lock(path, {name: record for name, record in (kept | fresh).items() if record != Record()})
+    update_lock(path, fresh, lock.keys() - {case.id for case in every})
     failed = f" It leaves {counted(len(results) - len(fresh), 'failed case')} as before." * (len(fresh) < len(results))
     return f"Recorded {counted(len(fresh), 'case')} in {path}.{failed}"
