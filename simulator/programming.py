@@ -25,6 +25,8 @@ def write_images(elf_path: Path) -> None:
     for suffix, is_external in ((".bin", False), (f"{_EXTERNAL}.bin", True)):
         if chosen := sorted(piece for name, piece in pieces.items() if name.endswith(_EXTERNAL) == is_external):
             write_whole(elf_path.with_suffix(suffix), _joined(chosen))
+        else:
+            elf_path.with_suffix(suffix).unlink(missing_ok=True)
 
 
 def _loaded(elf: ELFFile) -> Iterator[tuple[str, _Piece]]:

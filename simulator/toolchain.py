@@ -22,6 +22,7 @@ from microkiln.simulator.processes import first_failure
 
 LIBRARY_SUFFIX = ".dll" if os.name == "nt" else ".so"
 _DLL_ENTRY = Path(__file__).with_name("dll_entry.c")
+_STAGED = "unfinished-"
 _LEAST_FREE_BYTES = 1 << 20  # with less, a failure is put down to the disk, since not every tool says so
 _NO_ROOM = ("will not fit in region", "overflowed by")
 _DISK_FULL = re.compile("No ?space ?left|File (too large|size limit exceeded)|FileTooBig|Disk ?quota", re.IGNORECASE)
@@ -83,18 +84,19 @@ class Toolchain:
         objects = [f"build/{source}.o" for source in sources]
         for name in objects:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        # A failed build must not leave the last one's image looking current, nor make take these objects for its own.
-        for stale in (result, "command"):
-            (folder / "build" / stale).unlink(missing_ok=True)
-        pairs = zip(sources, objects, strict=True)
-        self._call(folder, [[*both, "-c", f"./{source}", "-o", name] for source, name in pairs])
+        (folder / "build" / "command").unlink(missing_ok=True)  # or make would take these objects for its own
+        # The last image stays until this one is whole, as whoever built it may be reading it.
+        image, staged = folder / "build" / result, f"{_STAGED}{result}"
         try:
-            self._call(folder, [[*both, *objects, *link, "-o", f"build/{result}"]])
+            pairs = zip(sources, objects, strict=True)
+            self._call(folder, [[*both, "-c", f"./{source}", "-o", name] for source, name in pairs])
+            self._call(folder, [[*both, *objects, *link, "-o", f"build/{staged}"]])
+            return image.with_name(staged).replace(image)
         except BaseException:
-            for partial in (folder / "build").glob(f"{result}*"):  # with the linker's temporary file
-                partial.unlink(missing_ok=True)
+            # A failed build must not leave the last one's image looking current, nor the linker's temporary file.
+            for stale in (image, *image.parent.glob(f"{staged}*")):
+                stale.unlink(missing_ok=True)
             raise
-        return folder / "build" / result
 
     def _call(self, folder: Path, calls: Sequence[Sequence[str]]) -> None:
         program, environment = [gcc_program(self.board)], None
@@ -123,4 +125,5 @@ class Toolchain:
         if reasons := [line for line in said.splitlines() if any(sign in line for sign in _NO_ROOM)]:
             return Refusal("does-not-fit", f"the firmware does not fit {self.board.name}: {reasons[0]}")
         lines = (f"  {line}" for line in (said[:4000] or ending or "").splitlines())
-        return InternalError("toolchain", f"{self.name} failed to build {failure.args[-1]}:", *lines)
+        wanted = failure.args[-1].replace(f"build/{_STAGED}", "build/")
+        return InternalError("toolchain", f"{self.name} failed to build {wanted}:", *lines)

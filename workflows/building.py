@@ -10,18 +10,32 @@ from pathlib import Path
 from microkiln.boards import find_board
 from microkiln.boards.flags import DEFAULT_FLAGS, gcc_program, target_flags
 from microkiln.boards.lookup import board_of
+from microkiln.compiler.project.disk import exclusive
 from microkiln.compiler.project.firmware import MAIN
 from microkiln.compiler.project.kinds import BUILDABLE
+from microkiln.compiler.project.local import local_files
 from microkiln.compiler.project.manifest import MANIFEST, Manifest, is_inside
 from microkiln.errors import InternalError, Refusal
+from microkiln.simulator.files import write_whole
 from microkiln.simulator.programming import write_images
 from microkiln.simulator.toolchain import Toolchain
+from microkiln.workflows.inputs import Inputs
+from microkiln.workflows.protection import Output, require_apart
 from microkiln.workflows.saving import save
 
 
 def build(directory: str | os.PathLike[str], *, toolchain: str | None = None) -> Path:
     """Builds a written `make` or `cmake` project with neither tool, and returns its image's path."""
     folder = Path(directory)
+    Manifest.read(folder)  # so that nothing is made where there is no project
+    try:
+        with exclusive(folder):
+            return _build(folder, toolchain)
+    except OSError as error:
+        raise Refusal("unwritable-output", f"cannot build in {folder}: {error.strerror}") from None
+
+
+def _build(folder: Path, toolchain: str | None) -> Path:
     manifest = Manifest.read(folder)
     if manifest.project not in BUILDABLE:
         raise Refusal(
@@ -37,22 +51,36 @@ def build(directory: str | os.PathLike[str], *, toolchain: str | None = None) ->
     definition = manifest.board_definition
     board = board_of(definition, str(folder / MANIFEST)) if definition else find_board(manifest.board)
     builder = Toolchain(toolchain or manifest.toolchain, board, (*DEFAULT_FLAGS, "-iquote", "model"))
+    listing, inputs = folder / "build" / "compile_commands.json", Inputs()
+    for name in filter(None, (MANIFEST, *manifest.files, *sources, manifest.linker_script)):
+        inputs.add(folder / name, "the project's")
+    require_apart(inputs, [Output("build", listing)])
+    for name, content in local_files().items():  # a clone has none
+        (folder / name).parent.mkdir(exist_ok=True)
+        write_whole(folder / name, content)
+    image = _image(folder, sources, manifest.linker_script, builder)
+    save(listing, _compile_commands(folder, sources, builder))
+    return image
+
+
+def _image(folder: Path, sources: Sequence[str], linker_script: str | None, builder: Toolchain) -> Path:
+    """With a programmer's files beside it, and never those of an earlier build."""
+    stale = ["hex", "bin", "external.bin"]
     try:
-        for stale in ("hex", "bin", "external.bin"):
-            (folder / "build" / f"firmware.{stale}").unlink(missing_ok=True)
-        image = builder.firmware(folder, sources, manifest.linker_script)
-        if not board.is_host:
+        image = builder.firmware(folder, sources, linker_script)
+        if not builder.board.is_host:
             write_images(image)
-        save(folder / "build" / "compile_commands.json", _compile_commands(folder, sources, builder))
+            stale.clear()
+        return image
     except InternalError as error:
         if missing := re.search(r"undefined .*?(microkiln_custom_\w+)", error.message):
             raise Refusal(
                 "missing-function", f"nothing defines {missing[1]}; put its C file in {folder / 'app'}"
             ) from None
         raise
-    except OSError as error:
-        raise Refusal("unwritable-output", f"cannot build in {folder}: {error.strerror}") from None
-    return image
+    finally:
+        for ending in stale:
+            (folder / "build" / f"firmware.{ending}").unlink(missing_ok=True)
 
 
 def _compile_commands(folder: Path, sources: Sequence[str], builder: Toolchain) -> str:
