@@ -1,7 +1,10 @@
 """Measures the figures of docs/performance.md, records them in cpu.json, and rewrites that page's tables and plot.
 
     python -m benchmarks.cpu
-    python -m benchmarks.cpu --check    # writes nothing, and fails if a count is over 1% worse than the recorded one
+    python -m benchmarks.cpu --check
+
+The check writes nothing. It fails if a count is over 1% worse than the recorded one, or if the recorded baseline is not
+today's.
 
 It needs arm-none-eabi-gcc, QEMU, and the public models and the baseline in MICROKILN_SHARED.
 """
@@ -91,6 +94,21 @@ def regressions(counts: Counts, recorded: Counts) -> Iterator[str]:
                     yield f"{run}, {model}: {figure} went from {before:,} to {count:,}"
 
 
+def baseline() -> Counts:
+    peers = json.loads((SHARED / "bench" / "baseline.json").read_text())["tflm_cmsis_nn"]
+    return {core: {Path(name).stem: row for name, row in rows.items()} for core, rows in peers.items()}
+
+
+def stale_baseline(current: Counts, recorded: Counts) -> Iterator[str]:
+    """The ratios that the manual shows are only as right as the baseline that was recorded with them."""
+    for core, models in recorded.items():
+        for model, figures in models.items():
+            for figure, before in figures.items():
+                if (count := current.get(core, {}).get(model, {}).get(figure)) != before:
+                    now = "missing" if count is None else f"{count:,}"
+                    yield f"the baseline, {core}, {model}: {figure} was recorded as {before:,}, but is {now}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--check", action="store_true")
@@ -99,14 +117,12 @@ def main() -> None:
     if not (SHARED / "bench" / "baseline.json").is_file():
         sys.exit(f"{SHARED} has no bench/baseline.json. Set MICROKILN_SHARED to the folder of models and figures.")
     if arguments.check:
-        counts = measure_all(arguments.jobs, _UNCHECKED)
-        if found := list(regressions(counts, json.loads(RECORD.read_text())["microkiln"])):
+        recorded, counts = json.loads(RECORD.read_text()), measure_all(arguments.jobs, _UNCHECKED)
+        if found := [*stale_baseline(baseline(), recorded["baseline"]), *regressions(counts, recorded["microkiln"])]:
             sys.exit("\n".join([*found, "If that is meant, record it: python -m benchmarks.cpu"]))
         print(f"No count of {sum(map(len, counts.values()))} runs is over 1% worse than recorded.")
         return
-    peers = json.loads((SHARED / "bench" / "baseline.json").read_text())["tflm_cmsis_nn"]
-    baseline = {core: {Path(name).stem: row for name, row in rows.items()} for core, rows in peers.items()}
-    record = {"baseline": baseline, "microkiln": measure_all(arguments.jobs)}
+    record = {"baseline": baseline(), "microkiln": measure_all(arguments.jobs)}
     RECORD.write_text(json.dumps(record, indent=1) + "\n")
     for path, text in cpu_report.pages(record).items():
         path.write_text(text, "utf-8")
