@@ -4,30 +4,17 @@ Run it as `python -m benchmarks.npu_backend`. It needs Vela and the shared model
 missed. `--matrix` also checks every configuration and memory mode against the reference, after every layer too.
 """
 
-import csv
 import sys
 import time
 from statistics import geometric_mean
 
 import microkiln
+from benchmarks.npu_equal_sram import headline, ours, points, table, velas
 from microkiln.compiler.kernel_cache import KernelCache
 from microkiln.compiler.noise import seeded_inputs
-from microkiln.simulator import ethosu
-from tests.support.environment import BENCHMARK_MODELS, SHARED
+from tests.support.environment import BENCHMARK_MODELS
 from tests.support.npu_backend import TARGETS, assert_exact, compile_for, with_every_layer
-from tests.support.vela import only_segment, run_vela, shared_model
-
-
-def ours(name, **options):
-    (estimate,) = microkiln.estimate(shared_model(name), "ethos-u55-128", **options).estimates
-    assert not estimate.cpu_ops
-    return estimate
-
-
-def velas(name, **options):
-    """Cycles and SRAM."""
-    segment = only_segment(run_vela(shared_model(name), **options))
-    return ethosu.estimate(segment.program).total_cycles, segment.arena_bytes
+from tests.support.vela import shared_model
 
 
 def row(*cells):
@@ -78,17 +65,10 @@ def presets():
     return [*met, target("Mean cycles", geometric_mean(cycles), 1)]
 
 
-def budgets():
-    heading("Model", "SRAM", "Cycles", "Vela", "Ratio")
-    ratios = []
-    with (SHARED / "bench" / "vela-budgets.tsv").open() as file:
-        for point in csv.DictReader(file, delimiter="\t"):
-            name, sram = point["model"].removesuffix(".tflite"), int(point["sram_bytes"])
-            own, (cycles, _) = ours(name, ram_limit=sram), velas(name, cache_bytes=int(point["arena_cache_size"]))
-            ratios.append(own.cycles / cycles if own.fits else float("inf"))
-            row(f"`{name}`", sram, own.cycles, cycles, f"{ratios[-1]:.2f}")
-    print(f"Mean cycles: {geometric_mean(ratios):.3f}")
-    return [target("Worst cycles", max(ratios), 1.05)]
+def equal_sram():
+    record = {name: points(name) for name in BENCHMARK_MODELS}
+    print(f"\n{table(record)}")
+    return [target("Worst cycles", headline(record)[1], 1.05)]
 
 
 def matrix():
@@ -107,7 +87,7 @@ def matrix():
 
 
 if __name__ == "__main__":
-    met = [*compile_times(), *presets(), *budgets()]
+    met = [*compile_times(), *presets(), *equal_sram()]
     if "--matrix" in sys.argv:
         matrix()
     sys.exit(not all(met))
