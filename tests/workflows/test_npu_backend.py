@@ -81,7 +81,7 @@ def test_the_tables(capsys):
     assert main(["estimate", str(EXAMPLE), "--npu", "all", "--memory-mode", "dedicated-sram"]) == 0
     assert re.match(r"Op +Cycles of +u65-256 +u65-512\n", capsys.readouterr().out)
     assert main(["estimate", str(MIXED)]) == 0
-    assert re.search(r"(?s)MAC use.*CONV_2D.*its stride 6 is above 3.*2 CPU operators is left", capsys.readouterr().out)
+    assert re.search(r"(?s)MAC use.*CONV_2D.*its stride 6 is above 3.*on the CPU", capsys.readouterr().out)
 
 
 def test_an_estimate_passes_over_what_cannot_be_compiled():

@@ -115,7 +115,7 @@ def test_cpu_operators_between_segments(legacy):
     (estimate,) = microkiln.estimate(model).estimates
     assert estimate.cycles == result.cycles["npu"]
     assert [each["index"] for each in estimate.cpu_ops] == [index for index, npu in enumerate(on_npu) if not npu]
-    assert "CPU operators is left out" in estimate.assumptions[-1]
+    assert estimate.cpu_cycles == pytest.approx(result.cycles["cpu"], rel=0.05)
 
 
 @needs_vela

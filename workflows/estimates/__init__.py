@@ -1,1 +1,1 @@
-"""NPU cycles and memory from a model's command streams alone, with no build and no data."""
+"""NPU cycles and memory from a model's command streams alone. Only the CPU's layers, if any, need a build."""

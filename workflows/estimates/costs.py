@@ -12,8 +12,9 @@ from microkiln.compiler.ops import EthosU, Opaque
 from microkiln.compiler.program import Program
 from microkiln.simulator import ethosu
 from microkiln.workflows.breakdown import source_layers
+from microkiln.workflows.estimates.results import CpuOperator
 from microkiln.workflows.npu import naming, operation_figures, segments, stream_of, streams_of
-from microkiln.workflows.results import CpuOperator, LayerFigures
+from microkiln.workflows.results import LayerFigures
 
 
 @dataclass(frozen=True)

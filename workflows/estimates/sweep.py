@@ -18,10 +18,12 @@ from microkiln.errors import Refusal
 from microkiln.workflows.compile_engine import CompileEngine
 from microkiln.workflows.compiling import CompilerOptions, compile_program, load_model
 from microkiln.workflows.estimates.costs import costs_of_program, costs_of_streams, source_of
+from microkiln.workflows.estimates.cpu_time import NO_TIME, CpuTime, CpuTimer
+from microkiln.workflows.estimates.results import Estimate, EstimateResult
 from microkiln.workflows.estimates.totals import added_up
 from microkiln.workflows.npu import segments, with_npu
 from microkiln.workflows.report.estimates import estimate_section, write_estimates
-from microkiln.workflows.results import Estimate, EstimateResult
+from microkiln.workflows.trial import variant_of
 
 _DEFAULT_BOARD = "corstone-300"  # its CPU's kernels stand in where no board is given
 
@@ -45,13 +47,15 @@ def estimate(
     def compile_for(target: Board, options: CompilerOptions) -> Program:
         return compile_program(_without_unsupported(graph), target, CompileEngine.get(), True, **options)
 
-    def estimate_for(target: Board, program: Program | None) -> Estimate:
+    def estimate_for(target: Board, program: Program | None, cpu: CpuTime = NO_TIME) -> Estimate:
         costs = costs_of_program(graph, program) if program and not segments(graph) else costs_of_streams(graph, target)
-        return added_up(costs, target, given is not None, goal)
+        return added_up(costs, cpu, target, given is not None, goal)
 
+    quiet = variant_of(options, {"ram_limit": goal.ram_limit, "flash_limit": goal.flash_limit})
+    timer = CpuTimer(graph, partial(compile_for, options=quiet))
     for target in _targets(graph, given, [npu] if isinstance(npu, str) else npu or [], memory_mode, place):
         program = compile_for(target, options) if report or not segments(graph) else None
-        estimates.append(estimate_for(target, program))
+        estimates.append(estimate_for(target, program, timer.time_on(target, program)))
         if report and program:
             recompile, judge = partial(compile_for, target), partial(estimate_for, target)
             sections.append(estimate_section(program, estimates[-1], options, recompile, judge))
@@ -86,7 +90,7 @@ def _targets(
 
 
 def _require_readable_streams(graph: Graph) -> None:
-    """Unsupported CPU operators are no obstacle, since their time is left out."""
+    """Unsupported CPU operators are no obstacle to the NPU's figures."""
     for node in graph.nodes:
         if isinstance(node.op, Opaque) and source_of(node)[1] == ETHOS_U:
             raise Refusal("unsupported-operator", f"{graph.name}: {describe_span(node.span)}: {node.op.reason}")

@@ -6,12 +6,12 @@ from microkiln.boards import Board, Memory
 from microkiln.boards.ethosu.memories import MemoryTiming, default_system
 from microkiln.compiler.goal import Goal
 from microkiln.workflows.estimates.costs import Costs
-from microkiln.workflows.results import Estimate
-from microkiln.workflows.wording import counted
+from microkiln.workflows.estimates.cpu_time import CpuTime
+from microkiln.workflows.estimates.results import Estimate
 
 
-def added_up(costs: Costs, board: Board, is_given: bool, goal: Goal) -> Estimate:
-    """A board that was not given lends only its placement: the clock is Vela's, and its memories set no limit."""
+def added_up(costs: Costs, cpu: CpuTime, board: Board, is_given: bool, goal: Goal) -> Estimate:
+    """A board that was not given lends only its placement: the clocks are Vela's, and its memories set no limit."""
     assert board.npu
     clock_hz = board.npu.clock_hz if is_given else default_system(board.npu.config).clock_hz
     cycles, memories = sum(layer["cycles"] or 0 for layer in costs.layers), board.placement[:3]
@@ -23,14 +23,17 @@ def added_up(costs: Costs, board: Board, is_given: bool, goal: Goal) -> Estimate
         used[memory] += size
     on_board = all(size <= memory.size for memory, size in used.items())
     limits = (sram, goal.ram_limit), (costs.flash, goal.flash_limit)
+    npu_ms, cpu_hz = cycles * 1000 / clock_hz, (is_given and board.clock_hz) or clock_hz
     return Estimate(
         npu=board.npu.name,
         memory_mode=board.npu.memory_mode.value,
-        assumptions=_assumptions(costs, board, clock_hz),
+        assumptions=[*_assumptions(costs, board, clock_hz), *_on_cpu_time(cpu, board, cpu_hz)],
         fits=(on_board or not is_given) and all(limit is None or size <= limit for size, limit in limits),
         min_sram_bytes=sram if costs.least_sram is None else costs.least_sram,
         cycles=cycles,
-        latency_ms=cycles * 1000 / clock_hz,
+        cpu_cycles=cpu.cycles,
+        latency_ms=None if cpu.cycles is None else npu_ms + cpu.cycles * 1000 / cpu_hz,
+        npu_latency_ms=npu_ms,
         clock_hz=clock_hz,
         mac_use=sum(layer["macs"] for layer in costs.layers) / (board.npu.config.macs * cycles) if cycles else 0.0,
         sram_bytes=sram,
@@ -51,14 +54,19 @@ def _assumptions(costs: Costs, board: Board, clock_hz: int) -> list[str]:
     if any(memory.npu_timing for memory in memories):
         speeds = (f"{memory.name} {_speed(board.npu_timing(memory))}" for memory in dict.fromkeys(memories))
         timing = f"Memory timing is that of {board.name}: {', '.join(speeds)}."
-    assumptions = [
+    return [
         f"The NPU runs at {clock_hz / 1e6:g} MHz, with the memories to itself.",
         timing,
         f"Memory figures leave out {costs.left_out}.",
     ]
-    if costs.cpu_ops:
-        assumptions.append(f"The time of {counted(len(costs.cpu_ops), 'CPU operator')} is left out.")
-    return assumptions
+
+
+def _on_cpu_time(cpu: CpuTime, board: Board, clock_hz: int) -> list[str]:
+    if cpu.cycles is None:
+        return [f"The latency is unknown, since the CPU's operators could not be timed: {cpu.why_unknown}."]
+    core = board.core
+    timed_as = f"{core.stand_in}, in place of the {core.name}" if core.stand_in else core.name
+    return [f"The CPU's operators were timed on an emulated {timed_as}, at {clock_hz / 1e6:g} MHz."] * bool(cpu.cycles)
 
 
 def _speed(timing: MemoryTiming) -> str:

@@ -1,20 +1,20 @@
 """The report of `estimate`."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from microkiln.compiler.program import Program
 from microkiln.simulator import ethosu
 from microkiln.templates import Template
 from microkiln.workflows.compiling import CompilerOptions
+from microkiln.workflows.estimates.results import Estimate
+from microkiln.workflows.estimates.wording import misfit, time_parts, totals
 from microkiln.workflows.figures import add_stream_figures, layer_figures
 from microkiln.workflows.npu import streams_of
 from microkiln.workflows.report.page import Summary, model_section, write_page
 from microkiln.workflows.report.tradeoff import Figures, choices
-from microkiln.workflows.results import Estimate
 from microkiln.workflows.trial import variant_of
-from microkiln.workflows.wording import misfit
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,15 @@ class _Sweep(Template):
     path = "report/estimates.html.j2"
     name: str
     estimates: Sequence[Estimate]
+    totals: Mapping[str, Sequence[str]]
     sections: Sequence[str]
 
 
 def write_estimates(
     path: str | os.PathLike[str], name: str, estimates: Sequence[Estimate], sections: Sequence[str]
 ) -> None:
-    write_page(path, name, sections[0] if len(sections) == 1 else _Sweep(name, estimates, sections).render())
+    sweep = _Sweep(name, estimates, totals(estimates), sections)
+    write_page(path, name, sections[0] if len(sections) == 1 else sweep.render())
 
 
 def estimate_section(
@@ -49,13 +51,16 @@ def estimate_section(
         lambda changes: compile_with(variant_of(options, changes)),
         lambda other: _figures(estimate_of(other)),
     )
+    latency = ("unknown", "") if estimate.latency_ms is None else (f"{estimate.latency_ms:,.2f}", "ms")
+    on_cpu_tile = [("CPU cycles", f"{estimate.cpu_cycles:,}", "", "not in the charts")] if estimate.cpu_cycles else []
     tiles = [
-        ("Latency", f"{estimate.latency_ms:,.2f}", "ms", f"at {estimate.clock_hz / 1e6:g} MHz"),
+        ("Latency", *latency, time_parts(estimate)),
         ("NPU cycles", f"{estimate.cycles:,}", "", f"using {estimate.mac_use:.0%} of its MACs"),
+        *on_cpu_tile,
         ("SRAM", f"{estimate.sram_bytes:,}", "bytes", f"the least would be {estimate.min_sram_bytes:,}"),
         ("Flash", f"{estimate.flash_bytes:,}", "bytes", "constants and commands"),
     ]
-    verdict = ("ESTIMATE", ["Nothing was built or run."]) if estimate.fits else ("TOO BIG", [misfit(estimate)])
+    verdict = ("ESTIMATE", ["No output was checked."]) if estimate.fits else ("TOO BIG", [misfit(estimate)])
     on_cpu = [f"Operator {each['index']} ({each['op']}): {each['reason']}." for each in estimate.cpu_ops]
     summary = Summary(
         f"{estimate.npu} · {estimate.memory_mode}", verdict, tiles, [*estimate.assumptions, *on_cpu], "SRAM"
