@@ -20,10 +20,15 @@ OBJECTIVES: dict[str, Callable[[int, int, int], tuple[int, ...]]] = {
 class Goal:
     optimize: str = "balanced"
     ram_limit: int | None = None
-    is_estimate: bool = False  # then the limits are on what the NPU needs, and what does not fit is not refused
+    is_estimate: bool = False  # then the limits are on what the NPU needs
     flash_limit: int | None = None  # here on the schedules alone, since only a build shows the size of code
+    ram_room: int | None = None  # that the board and other models leave. Unlike a limit, it is not spent on speed
     kernels: str | None = None  # what they favour, if not `optimize`
     shares_memory: bool = True  # an interpreter's kernels cannot work in strips or skip copies
+
+    @property
+    def most_ram(self) -> int | None:
+        return min((size for size in (self.ram_limit, self.ram_room) if size is not None), default=None)
 
     @classmethod
     def of(

@@ -54,9 +54,9 @@ class Lowering:
         shares = self.goal.shares_memory and PassContext.current().opt_level > 0 and not is_pinned
         if shares:
             layers, homes = without_copies(graph, layers, homes, [each.name for each in self.backends if is_cpu(each)])
-        driver = _DRIVER_BYTES * any(is_on_npu(layer) for layer in layers)
+        overhead = stack_bytes(layers) + driver_bytes(layers)
         goal = replace(self.goal, shares_memory=shares and not is_nested)
-        chosen, least_ram = arrange(graph, layers, homes, self.board, goal, stack_bytes(layers) + driver, state_bytes)
+        chosen, least_ram = arrange(graph, layers, homes, self.board, goal, overhead, state_bytes)
         plan = replace(chosen.plan, state_bytes=state_bytes)
         linked = tuple(self._linked(layer, plan) for layer in chosen.layers)
         check_plan(plan, graph, linked)
@@ -103,6 +103,10 @@ def is_on_npu(layer: Layer) -> bool:
 
 def stack_bytes(layers: Sequence[Layer]) -> int:
     return _FRAME_BYTES + max((layer.stack_bytes for layer in layers), default=0)
+
+
+def driver_bytes(layers: Sequence[Layer]) -> int:
+    return _DRIVER_BYTES * any(is_on_npu(layer) for layer in layers)
 
 
 def after_partition(backend: Backend) -> Sequential:

@@ -48,29 +48,27 @@ def compile_graph(
 
 
 def _within_limit(lowering: Lowering, graph: Graph, residents: Sequence[Resident], state_bytes: int) -> Lowered:
-    """Under a limit on RAM, kernels with less scratch may fit where the usual ones do not, or faster ones may."""
+    """Under a limit on RAM, kernels with less scratch may fit where the usual ones do not, or faster ones may.
+
+    If nothing fits, it gives the smallest.
+    """
     goal, board = lowering.goal, lowering.board
 
     def with_kernels(kernels: str | None) -> Lowered:
         return replace(lowering, goal=replace(goal, kernels=kernels)).lower(graph, residents, state_bytes)
 
     lowered = with_kernels(goal.kernels)
-    if goal.ram_limit is None:
+    if (most := goal.most_ram) is None:
         return lowered
-    if lowered.least_ram > goal.ram_limit:
-        lowered = min(lowered, with_kernels("ram"), key=lambda each: each.least_ram)
-    elif goal.optimize == "balanced" and not (goal.kernels or lowered.plan.strips or board.npu or board.is_host):
+    if lowered.least_ram > most:
+        return min(lowered, with_kernels("ram"), key=lambda each: each.least_ram)
+    may_spend = goal.ram_limit is not None and goal.optimize == "balanced" and not goal.kernels
+    if may_spend and not (lowered.plan.strips or board.npu or board.is_host):
         fast = with_kernels("speed")
         kernels = (layer.kernel for layer in fast.layers if layer.kernel)
         constants = sum(values.nbytes for kernel in kernels for values in kernel.constants.values())
-        if fast.least_ram <= goal.ram_limit and not fast.plan.strips and 2 * constants < board.placement.constants.size:
-            lowered = fast._replace(least_ram=lowered.least_ram)
-    if lowered.least_ram > goal.ram_limit and not goal.is_estimate:
-        raise Refusal(
-            "does-not-fit",
-            f"{graph.name} does not fit in {goal.ram_limit:,} bytes of RAM; the smallest limit that would do is "
-            f"{lowered.least_ram:,} (--ram-limit {lowered.least_ram})",
-        )
+        if fast.least_ram <= most and not fast.plan.strips and 2 * constants < board.placement.constants.size:
+            return fast._replace(least_ram=lowered.least_ram)
     return lowered
 
 

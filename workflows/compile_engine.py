@@ -11,9 +11,10 @@ from microkiln.compiler.frontends import ModelSource, load
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.kernel import Kernel
 from microkiln.compiler.kernel_cache import KernelCache
+from microkiln.compiler.pipeline import compile_graph
 from microkiln.errors import Refusal
 from microkiln.simulator.toolchain import Toolchain
-from microkiln.workflows.compiling import compile_program
+from microkiln.workflows.compiling import chosen_backends, compile_program
 from microkiln.workflows.samples import read_samples
 from microkiln.workflows.simulate import load_on_host
 
@@ -27,7 +28,8 @@ class CompileEngine(KernelCache):
 
     def lower(self, model: ModelSource, target: str | None = None, board: str | Board = "host") -> list[Kernel]:
         """The kernel of each layer that has code."""
-        program = compile_program(load(model), find_board(board), self, target=target)
+        found = find_board(board)
+        program = compile_graph(load(model), found, chosen_backends(found, {"target": target}), cache=self)
         return [layer.kernel for layer in program.layers if layer.kernel]
 
     def jit(self, model: ModelSource, target: str | None = None) -> Callable[..., Array | tuple[Array, ...]]:

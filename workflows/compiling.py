@@ -18,9 +18,12 @@ from microkiln.compiler.passes.context import PassContext, PassInstrument, pass_
 from microkiln.compiler.passes.instruments import PassCheckingInstrument, PassPrintingInstrument, PassTimingInstrument
 from microkiln.compiler.pipeline import compile_graph, passes_for
 from microkiln.compiler.program import Program
+from microkiln.compiler.project.bundle import Bundle, Model
+from microkiln.compiler.project.self_test import REFERENCE
 from microkiln.errors import Refusal
 from microkiln.workflows.extensions import Folders, load_extensions
-from microkiln.workflows.flash import within_flash
+from microkiln.workflows.fitting.search import Fitted, fit
+from microkiln.workflows.npu import NPU_MODEL
 from microkiln.workflows.saving import save
 
 
@@ -69,6 +72,23 @@ def compile_program(
     /,
     **options: Unpack[CompilerOptions],
 ) -> Program:
+    named = [(graph, options.get("name"))]
+    fitted = compile_models(named, board, cache, options, is_estimate=is_estimate, for_interpreter=for_interpreter)
+    return fitted.bundle.programs[0]
+
+
+def compile_models(
+    named: Sequence[tuple[Graph, str | None]],
+    board: Board,
+    cache: KernelCache,
+    options: CompilerOptions,
+    toolchain: str = "zig",
+    *,
+    has_self_test: bool = False,
+    is_estimate: bool = False,
+    for_interpreter: bool = False,
+) -> Fitted:
+    """The models of one image, which together fit the limits and the board. An estimate need not fit."""
     if unknown := options.keys() - CompilerOptions.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     backends = chosen_backends(board, options)
@@ -77,20 +97,25 @@ def compile_program(
     if (required := options.get("require_target")) and required not in (names := [each.name for each in backends]):
         raise Refusal("unknown-target", f"{required} is required, but the backends in use are {', '.join(names)}")
 
-    def compile_for(goal: Goal) -> Program:
-        return compile_graph(graph, board, backends, name=options.get("name"), cache=cache, goal=goal)
+    def model_of(graph: Graph, name: str | None, goal: Goal) -> Model:
+        program = compile_graph(graph, board, backends, name=name, cache=cache, goal=goal)
+        return Model(program, graph, REFERENCE if graph.has_reference else NPU_MODEL)
+
+    def compile_for(goals: Sequence[Goal]) -> Bundle:
+        return Bundle(tuple(model_of(*each, goal) for each, goal in zip(named, goals, strict=True)), toolchain)
 
     timing = PassTimingInstrument() if options.get("print_pass_times") else None
     with _pass_context(options, passes_for(backends), timing) or nullcontext():
-        limit = None if is_estimate else goal.flash_limit
-        program = compile_for(goal) if limit is None else within_flash(compile_for, goal, limit)
+        goals = [goal] * len(named)
+        fitted = Fitted(compile_for(goals), []) if is_estimate else fit(compile_for, len(named), goal, has_self_test)
         if timing:
             print(f"Compilation time breakdown by pass:\n{timing.render()}")
-    if destination := options.get("dump_offloads"):
-        _dump(offloads.describe_offloads(graph, program), destination)
-    if required:
-        offloads.require_target(program, required)
-    return program
+    for model in fitted.bundle.models:
+        if destination := options.get("dump_offloads"):
+            _dump(offloads.describe_offloads(model.source, model.program), destination)
+        if required:
+            offloads.require_target(model.program, required)
+    return fitted
 
 
 def _pass_context(options: CompilerOptions, known: list[str], timing: PassInstrument | None) -> PassContext | None:

@@ -75,7 +75,7 @@ def arrange(
         optimize = "speed"
 
     def rank(candidate: Arrangement, pools: _Pools) -> tuple[int, ...]:
-        excess = 0 if goal.ram_limit is None else max(0, need(candidate, pools) - max(goal.ram_limit, least))
+        excess = 0 if goal.most_ram is None else max(0, need(candidate, pools) - max(goal.most_ram, least))
         figures = candidate.cycles, pools.arena + pools.fast, candidate.flash_bytes
         known = candidate.scheduled_cycles * (optimize == "speed")
         return excess, not _fits(pools, board, overhead, state_bytes), known, *OBJECTIVES[optimize](*figures)

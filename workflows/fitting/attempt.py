@@ -1,0 +1,116 @@
+"""One compilation of the models of an image, and what it is short of."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from microkiln.boards import Memory
+from microkiln.compiler.goal import Goal
+from microkiln.compiler.lowering import driver_bytes
+from microkiln.compiler.program import Program
+from microkiln.compiler.project.bundle import Bundle
+from microkiln.compiler.project.firmware import harness
+from microkiln.workflows.fitting import bounds
+from microkiln.workflows.fitting.bounds import Sizes
+from microkiln.workflows.fitting.building import Built, build_to_measure
+
+
+@dataclass(frozen=True)
+class Shortage:
+    memory: Memory
+    needed: int
+
+    @property
+    def excess(self) -> int:
+        return self.needed - self.memory.size
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A bound settles what it can, and only then is anything built."""
+
+    bundle: Bundle
+    goal: Goal  # with the user's limits
+
+    @property
+    def ram(self) -> int:
+        return ram_of(*self.bundle.programs)
+
+    @property
+    def over_ram_limit(self) -> int:
+        return 0 if self.goal.ram_limit is None else max(0, self.ram - self.goal.ram_limit)
+
+    @cached_property
+    def over_flash_limit(self) -> int:
+        """By how many bytes at least."""
+        limit, constants = self.goal.flash_limit, self.bundle.pool_bytes["constants"]
+        if limit is None or bounds.footprint_at_most(self.bundle) <= limit:
+            return 0
+        return max(0, (constants if constants > limit else self.bare.footprint) - limit)
+
+    @property
+    def is_within_limits(self) -> bool:
+        return not (self.over_ram_limit or self.over_flash_limit)
+
+    @property
+    def pool_memories(self) -> set[Memory]:
+        assert self.bundle.placement
+        return {self.bundle.board.ram, *self.bundle.placement[1:]}
+
+    @property
+    def missing_ram(self) -> int:
+        if not self.is_within_limits:
+            return self.over_ram_limit
+        return max((each.excess for each in self.shortages if each.memory in self.pool_memories), default=0)
+
+    @property
+    def missing_flash(self) -> int:
+        if not self.is_within_limits:
+            return self.over_flash_limit
+        return max((each.excess for each in self.shortages if each.memory not in self.pool_memories), default=0)
+
+    @property
+    def lacks_only_ram(self) -> bool:
+        """Then other kernels are of no use."""
+        if not self.is_within_limits:
+            return False
+        assert self.bundle.placement
+        return not {each.memory for each in self.shortages} & {self.bundle.board.flash, self.bundle.placement.constants}
+
+    @cached_property
+    def bare(self) -> Built:
+        """With no self-test. For one model, this is the image that `run` measures."""
+        first, *others = self.bundle.programs
+        main = self.bundle.render("firmware/least_main.c.j2") if others else harness(first)
+        return build_to_measure(self.bundle, main)
+
+    @cached_property
+    def bare_shortages(self) -> list[Shortage]:
+        return [] if self._surely_fits else _shortages(bounds.at_least(self.bundle)) or _shortages(self.bare.sizes)
+
+    @cached_property
+    def shortages(self) -> list[Shortage]:
+        """Of the bare image, or else of a project's firmware, which has a self-test."""
+        if self._surely_fits or self.bare_shortages:
+            return self.bare_shortages
+        if not _shortages(self.bare.sizes + bounds.self_test_at_most(self.bundle)):
+            return []
+        return _shortages(build_to_measure(self.bundle, self.bundle.render("firmware/main.c.j2")).sizes)
+
+    @cached_property
+    def _surely_fits(self) -> bool:
+        return self.bundle.board.is_host or not _shortages(bounds.at_most(self.bundle))
+
+
+def ram_of(*programs: Program) -> int:
+    """What a limit on RAM counts. Models take turns in all but their states."""
+    stack = max(program.stack_bytes for program in programs)
+    driver = max(driver_bytes(program.layers) for program in programs)
+    return pools_of(*programs) + sum(program.plan.state_bytes for program in programs) + stack + driver
+
+
+def pools_of(*programs: Program) -> int:
+    return max(each.plan.arena_bytes for each in programs) + max(each.plan.fast_bytes for each in programs)
+
+
+def _shortages(sizes: Sizes) -> list[Shortage]:
+    return [Shortage(memory, size) for memory, size in sizes.items() if size > memory.size]

@@ -1,0 +1,73 @@
+"""What an image takes of each memory at least and at most, without building it."""
+
+from collections import Counter
+
+from microkiln.boards import Memory
+from microkiln.compiler.program import Program
+from microkiln.compiler.project.bundle import Bundle
+from microkiln.compiler.project.firmware import copies_constants
+
+Sizes = Counter[Memory]
+
+_RUNTIME_BYTES = 32 * 1024  # of the toolchain's helpers, such as those for soft floats
+_BOOT_BYTES = 8 * 1024  # of start-up code and the harness
+_LAYER_BYTES = 512  # for a layer's call and the padding of its constants
+_TURN_BYTES = 8  # in the table of a chain's turns
+_MAIN_STACK_BYTES = 1024
+_TEST_BYTES = 4 * 1024  # of a self-test's code for one model
+_CHECK_BYTES = 128  # for its check of one layer, or of one array of constants
+_CHECKSUM_BYTES = 16  # of RAM, for one layer
+_VARIABLE_BYTES = 512  # for those of `main`, the guards of the pools, and alignment
+
+
+def at_least(bundle: Bundle) -> Sizes:
+    assert bundle.placement
+    sizes = Counter({bundle.board.ram: bundle.stack_bytes})
+    for pool, memory in bundle.placement._asdict().items():
+        sizes[memory] += bundle.pool_bytes[pool]
+    if copies_constants(bundle.board, bundle.placement):
+        sizes[bundle.board.flash] += bundle.pool_bytes["constants"]
+    return sizes
+
+
+def at_most(bundle: Bundle) -> Sizes:
+    """Whichever `main` it has. The constants' memory counts the code too, for the tables among it."""
+    assert bundle.placement
+    code = footprint_at_most(bundle) - bundle.pool_bytes["constants"]
+    stored = Counter(dict.fromkeys((bundle.board.flash, bundle.placement.constants), code + _BOOT_BYTES))
+    stack = Counter({bundle.board.ram: _MAIN_STACK_BYTES})
+    return at_least(bundle) + stored + stack + self_test_at_most(bundle)
+
+
+def footprint_at_most(bundle: Bundle) -> int:
+    """The models' own code and constants."""
+    return bundle.pool_bytes["constants"] + _RUNTIME_BYTES + sum(map(_code_and_operands, bundle.programs))
+
+
+def self_test_at_most(bundle: Bundle) -> Sizes:
+    """With its sample: the inputs, and for each output its values and their tolerances."""
+    assert bundle.placement
+    graphs = [program.graph for program in bundle.programs]
+    ports = (port for graph in graphs for port in (*graph.inputs, *graph.outputs, *graph.outputs))
+    stored = sum(port.tensor.type.nbytes for port in ports)
+    layers = [layer for program in bundle.programs for layer in program.layers]
+    checks = len(layers) + sum(len(layer.kernel.constants) for layer in layers if layer.kernel)
+    stored += _TEST_BYTES * len(graphs) + _CHECK_BYTES * checks
+    variables = _VARIABLE_BYTES + _CHECKSUM_BYTES * len(layers)
+    in_flash = Counter(dict.fromkeys((bundle.board.flash, bundle.placement.constants), stored))
+    return in_flash + Counter(dict.fromkeys((bundle.board.ram, *bundle.placement[1:]), variables))
+
+
+def _code_and_operands(program: Program) -> int:
+    """Code takes well under a byte for each character of its source. C counts for every layer, as it may be inlined."""
+    functions = [function for layer in program.layers if layer.kernel for function in layer.kernel.functions()]
+    texts = [
+        *(function.source for function in functions if not function.is_assembly),
+        *{function.source for function in functions if function.is_assembly},
+        *(str(text) for backend in program.backends for text in backend.sources(program.board).values()),
+    ]
+    read = {*(tensor for layer in program.layers for tensor in layer.operands)}
+    stored = (tensor for tensor in read | {port.tensor for port in program.graph.outputs} if tensor.is_constant)
+    data = sum(tensor.type.nbytes for tensor in stored) + program.plan.state_bytes
+    turns = sum(1 for strips in program.plan.strips for _ in strips.calls())
+    return sum(map(len, texts)) + _LAYER_BYTES * len(program.layers) + _TURN_BYTES * turns + data

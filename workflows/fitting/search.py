@@ -1,0 +1,92 @@
+"""Tries ever smaller compilations, the fastest first, until one fits."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from microkiln.compiler.goal import Goal
+from microkiln.compiler.program import Program
+from microkiln.compiler.project.bundle import Bundle
+from microkiln.errors import InternalError, Refusal
+from microkiln.workflows.fitting import messages
+from microkiln.workflows.fitting.attempt import Attempt, pools_of, ram_of
+
+Compiler = Callable[[Sequence[Goal]], Bundle]  # takes a goal for each model
+_SQUEEZES = 4  # each by what was missing. One more then takes the smallest plans
+
+
+class Fitted(NamedTuple):
+    bundle: Bundle
+    notes: list[str]  # on what was given up to fit the board
+
+
+def fit(compile_for: Compiler, models: int, goal: Goal, has_self_test: bool) -> Fitted:
+    """It prefers code that fits both bare and with a self-test, so that `run` checks the code that `compile` writes."""
+    attempts: list[Attempt] = []
+    try:
+        for candidate in _candidates(goal):
+            for attempt in _squeezed(compile_for, models, candidate):
+                if attempt.bundle.board.is_host and goal.flash_limit is not None:
+                    raise Refusal("usage", "the host board has no flash to limit")
+                attempts.append(attempt)
+                if attempt.is_within_limits and not attempt.shortages:
+                    return Fitted(attempt.bundle, messages.notes(attempts, attempt))
+            if all(each.over_ram_limit for each in attempts) or attempts[-1].lacks_only_ram:
+                break
+    except InternalError as error:
+        if error.code != "toolchain" or goal.flash_limit is not None:
+            raise
+        # An extension's code may need its vendor's library, which only the user's own build has.
+        return Fitted(attempts[-1].bundle, [messages.UNMEASURED])
+    if not (allowed := [each for each in attempts if each.is_within_limits]):
+        raise messages.beyond_limit(attempts)
+    if not has_self_test and (bare := next((each for each in allowed if not each.bare_shortages), None)):
+        return Fitted(bare.bundle, messages.notes(attempts, bare))
+    raise messages.beyond_board(allowed[-1])
+
+
+def _candidates(goal: Goal) -> Iterator[Goal]:
+    if goal.flash_limit is not None:
+        first = "speed" if goal.optimize == "balanced" else goal.optimize
+        yield from (replace(goal, kernels=kernels) for kernels in dict.fromkeys([first, "balanced", "flash"]))
+        return
+    yield goal
+    if goal.optimize == "speed" or (goal.optimize == "balanced" and goal.ram_limit is not None):
+        yield replace(goal, kernels="balanced")
+    if goal.optimize != "flash":
+        yield replace(goal, optimize="flash")
+
+
+def _squeezed(compile_for: Compiler, models: int, goal: Goal) -> Iterator[Attempt]:
+    """The goal's own plans, and then plans with less RAM or with shorter command streams, as the last was short of."""
+    yield (attempt := Attempt(compile_for(goals := [goal] * models), goal))
+    for step in range(_SQUEEZES + 1):
+        for is_utmost in dict.fromkeys([step == _SQUEEZES, True]):
+            tighter = [_tighter(*pair, attempt, is_utmost) for pair in zip(goals, attempt.bundle.programs, strict=True)]
+            if tighter != goals and _figures(bundle := compile_for(goals := tighter)) != _figures(attempt.bundle):
+                yield (attempt := Attempt(bundle, goal))
+                break
+        else:
+            return
+        if is_utmost:
+            return
+
+
+def _tighter(goal: Goal, program: Program, attempt: Attempt, is_utmost: bool) -> Goal:
+    programs = attempt.bundle.programs
+    if missing := attempt.missing_ram:
+        room = ram_of(program) - pools_of(program) + pools_of(*programs) - missing
+        return replace(goal, ram_room=0 if is_utmost else room)
+    if goal.flash_limit is not None and (own := _stream_bytes(program)):
+        share = -(-attempt.missing_flash * own // sum(map(_stream_bytes, programs)))
+        return replace(goal, flash_limit=0 if is_utmost else max(0, own - share))
+    return goal
+
+
+def _figures(bundle: Bundle) -> list[tuple[int, ...]]:
+    return [(each.plan.arena_bytes, ram_of(each), _stream_bytes(each)) for each in bundle.programs]
+
+
+def _stream_bytes(program: Program) -> int:
+    kernels = (layer.kernel for layer in program.layers if layer.kernel and layer.layout)
+    return sum(values.nbytes for kernel in kernels for values in kernel.constants.values())
