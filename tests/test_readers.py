@@ -22,7 +22,7 @@ from microkiln.workflows.samples.classes import Classifier
 from microkiln.workflows.suites.cases import read_suite
 from microkiln.workflows.suites.lock import read_lock
 from tests.support.environment import EXAMPLE
-from tests.support.readers import PORT, READERS, as_npz, prepare
+from tests.support.readers import PORT, READERS, SCORES, as_npz, prepare
 
 ROUNDS = 40 * int(os.environ.get("MICROKILN_SEEDS", "1"))
 
@@ -98,7 +98,7 @@ def test_bombs_and_pickles_are_refused(content, message, tmp_path):
         (read_suite, 16),
         (read_lock, 16),
         (READERS["image"].use, 256),
-        (partial(Classifier, PORT.tensor), 16),
+        (partial(Classifier, SCORES), 16),
     ],
 )
 def test_a_large_file_is_refused(read, limit, tmp_path):
@@ -165,7 +165,7 @@ def test_a_huge_or_foreign_picture_is_refused(content, message, tmp_path):
 def test_true_classes_are_measured_before_they_are_read(tmp_path):
     (path := tmp_path / "truth.npy").write_bytes(header("i1", (2**40,)))
     with pytest.raises(Refusal, match="limit of 256 MiB"):
-        Classifier(PORT.tensor, None).read_truth(path, SampleSet([PORT], "input"), is_cut=False)
+        Classifier(SCORES, None).read_truth(path, SampleSet([PORT], "input"), is_cut=False)
 
 
 @pytest.mark.parametrize(("dtype", "value"), [("float32", 1e300), ("int64", 2.0**63), ("int32", np.inf), ("bool", 2)])

@@ -32,8 +32,9 @@ MODEL = CASES / "dense_no_bias.tflite"
 BOARDS = ("host", "mps2-an386", "mps3-an547", "generic-m0plus", "corstone-300", "riscv32-virt", "corstone-300")
 ONE_RUN_IN = 10  # of the models that compile
 PORT = microkiln.Port("x", microkiln.Tensor("x", microkiln.TensorType("int8", (1, 2, 3), Quantization((0.5,), (0,)))))
+SCORES = microkiln.Tensor("y", microkiln.TensorType("int8", (1, 6), Quantization((0.5,), (0,))))
 _TABLES = [b'a;b;c\n1,0;2;3\n"4";5;6\n', b"1,2,3,4,5,6\n", b"sep=|\n# note\n|0|1|2|label\n0|1.5|2|3|a\n1|4|5e-1|6|b\n"]
-_LABELS = [b"0 a\n1 b\n2 c\n3 d\n4 e\n5 f\n", b"0\n5\n2.0\n", b'file,label\n"x.png",a\ny.png,B\nz.png,3\n']
+_LABELS = [b"0 a\n1 b\n2 c\n3 d\n4 e\n5 f\n", b"0\n5\n2.0\n", b'id,label\n"1",a\n2,B\n3,3\n']
 _ORIENTATION = 0x0112  # an EXIF tag
 
 
@@ -131,9 +132,9 @@ def _classes(path):
     """As the names of classes, or else as the true class of each sample."""
     samples = SampleSet([PORT], "input").add(np.zeros((3, 2, 3), "i1"))
     try:
-        return Classifier(PORT.tensor, path).top_classes(*samples.arrays(), samples)
+        return Classifier(SCORES, path).top_classes(*samples.arrays(), samples)
     except Refusal:
-        return Classifier(PORT.tensor, [*"abcdef"]).read_truth(path, samples, is_cut=False)
+        return Classifier(SCORES, [*"abcdef"]).read_truth(path, samples, is_cut=False)
 
 
 def _firmware(path):

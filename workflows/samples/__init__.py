@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,11 @@ import numpy as np
 from microkiln.compiler.ir.graph import Graph, Port
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.noise import seeded_inputs
-from microkiln.workflows.samples import images, tables
+from microkiln.workflows.samples import images, sounds, tables
 from microkiln.workflows.samples.arrays import PIECE_VALUES, Source, Spool, open_numpy, open_raw
 from microkiln.workflows.samples.conversion import Converter, count_samples, is_quantized
-from microkiln.workflows.samples.files import files_of, refusing
-from microkiln.workflows.samples.keys import Arrays, Sources, by_port, misleading_names, sources_of
+from microkiln.workflows.samples.files import is_recording, refusing, sample_files
+from microkiln.workflows.samples.keys import Arrays, Sources, by_port, misleading_names, of_archive, sources_of
 
 __all__ = ["SampleSet", "Samples", "misleading_names", "read_samples"]
 
@@ -46,9 +47,16 @@ class SampleSet:
         self._tables: dict[bool, Path] = {}  # the first with only whole numbers, and the first with others
         self.columns = [Spool(port.tensor.type) for port in ports]
         self.files: dict[int, Path] = {}  # by their first samples
+        self.counts: dict[Path, int] = {}  # how many each of those files has, whether or not all were taken
+        self.folder: Path | None = None  # that the files were found in
+        self.total: int | None = 0  # how many were given, or None if the limit left some files unread
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 1
+
+    @property
+    def is_cut(self) -> bool:
+        return self.total is None or self.total > len(self)
 
     @property
     def notes(self) -> list[str]:
@@ -69,14 +77,21 @@ class SampleSet:
         hints = misleading_names(self._ports, self._side)
         if not isinstance(given, str | os.PathLike):
             with refusing(f"the {self._side}s", hints):
-                self._add_sources(sources_of(given))
+                self._count(self._add_sources(sources_of(given)))
             return self
-        for path in files_of(Path(given)):
-            if self._room:
-                self.files[len(self)] = path
-                with refusing(os.fspath(path), hints), ExitStack() as opened:
-                    self._add_file(path, opened)
+        self.folder = Path(given) if Path(given).is_dir() else None
+        for path in sample_files(Path(given), self._note):
+            if not self._room:
+                self.total = None
+                break
+            self.files[len(self)] = path
+            with refusing(os.fspath(path), hints), ExitStack() as opened:
+                self.counts[path] = self._add_file(path, opened)
+            self._count(self.counts[path])
         return self
+
+    def _count(self, samples: int) -> None:
+        self.total = None if self.total is None else self.total + samples
 
     @property
     def _room(self) -> float:
@@ -85,18 +100,23 @@ class SampleSet:
     def _note(self, note: str) -> None:
         self._notes[note] = None
 
-    def _add_file(self, path: Path, opened: ExitStack) -> None:
+    def _add_file(self, path: Path, opened: ExitStack) -> int:
+        """This and the other ways to add give the number of samples that there are, whatever the limit."""
         if (suffix := path.suffix.lower()) in tables.SUFFIXES:
-            self._add_table(tables.Table.of(path))
-        elif suffix in images.SUFFIXES:
-            self._add_image(path)
-        elif suffix == ".bin":
-            self._add_sources([open_raw(path, self._ports[0].tensor.type, f"{self._side} 0", opened)])
-        else:
-            found = open_numpy(path, opened)
-            self._add_sources([found] if isinstance(found, Source) else found)
+            return self._add_table(tables.Table.of(path))
+        if is_recording(path):
+            if len(self._ports) != 1:
+                raise ValueError(
+                    f"the model has {len(self._ports)} {self._side}s, and an image or a sound can fill only one"
+                )
+            is_sound = suffix in sounds.SUFFIXES
+            return self._add_each(self._sounds.read(path) if is_sound else map(self._pixels, self._pictures.read(path)))
+        if suffix == ".bin":
+            return self._add_sources([open_raw(path, self._ports[0].tensor.type, f"{self._side} 0", opened)])
+        found = open_numpy(path, opened)
+        return self._add_sources([found] if isinstance(found, Source) else of_archive(found, self._ports, self._side))
 
-    def _add_sources(self, given: Sources) -> None:
+    def _add_sources(self, given: Sources) -> int:
         sources, room = by_port(given, self._ports, self._side), self._room
         counts = [
             count_samples(source.dtype.name, source.shape, each.tensor.type, each.what)
@@ -105,23 +125,51 @@ class SampleSet:
         if len(set(counts)) > 1:
             raise ValueError(f"the {self._side}s have different numbers of samples: {counts}")
         for source, converter, column in zip(sources, self._converters, self.columns, strict=True):
-            is_real = source.dtype.kind == "f" if self._values == "auto" else self._values == "real"
-            sample, count = converter.tensor.type, int(min(counts[0], room))
+            convert, sample = self._conversion(source, converter), converter.tensor.type
+            count = int(min(counts[0], room))
             for start in range(0, count, step := -(-PIECE_VALUES // sample.size)):
-                values = source.take(min(step, count - start) * sample.size)
-                column.append(converter.real(values) if is_real else converter.stored(values))
+                column.append(convert(source.take(min(step, count - start) * sample.size)))
+        return counts[0] if counts else 0
 
-    def _add_table(self, table: tables.Table) -> None:
+    def _conversion(self, source: Source, converter: Converter) -> Callable[[Array], Array]:
+        """It goes by the type alone, so that all data of one type is treated alike."""
+        came, wanted, what = source.dtype.name, converter.tensor.type.dtype, converter.what
+        if came == "uint8" and self._pixel_range is not None and self._values != "stored":
+            return lambda values: self._pixels(values, converter)
+        if self._values != "auto":
+            return converter.real if self._values == "real" else converter.stored
+        if source.dtype.kind == "f":
+            return converter.real
+        if came != wanted and is_quantized(converter.tensor) and source.dtype.kind in "iu":
+            if source.dtype.itemsize == 1:
+                advice = ". Say what these are: pixels with --pixel-range, or else --input-values real or stored"
+                raise ValueError(f"{what} must hold {wanted} values, but is {came}{advice * (self._side == 'input')}")
+            if self._side == "input" and self.files:
+                self._note(f"The {came} values for {what} were taken as already quantised. See --input-values.")
+        elif came == "uint8" and wanted == "float32" and self._side == "input":
+            self._note(f"The uint8 values for {what} were not scaled. If they are pixels, see --pixel-range.")
+        return converter.stored
+
+    def _add_table(self, table: tables.Table) -> int:
         """A row holds a sample of every port, or whole inner axes of the only port."""
         types, rows, width, is_whole = [port.tensor.type for port in self._ports], 0, 0, True
         for row in table.numbers():
             rows, width, is_whole = rows + 1, len(row), is_whole and bool((row == row.round()).all())
         size, inner = sum(each.size for each in types), types[0].shape if len(types) == 1 else ()
-        if width not in {size, 1, *(math.prod(inner[axis:]) for axis in range(len(inner)))} or rows * width % size:
+        if table.may_start_with_header and width == size:
+            raise ValueError(
+                f"line {table.first_line} may be a sample, or the header that pandas writes. "
+                "Delete it if it is a header; otherwise write its 0 as 0.0"
+            )
+        if table.may_start_with_header and rows * width % size == width:
+            table, rows = table.below_first_row(), rows - 1
+        widths = {size, 1, *(math.prod(inner[axis:]) for axis in range(len(inner)))}
+        if width not in widths or rows * width % size:
             raise ValueError(
                 f"a sample is {' and '.join(map(str, types))}, which is {size:,} values, but the file has {rows:,} "
                 f"row{'s' * (rows > 1)} of {width:,}. Give each sample a row, with no other columns but one named label"
             )
+        are_pixels = self._pixel_range is not None and self._values == "auto" and is_whole
         if self._values == "auto" and any(is_quantized(port.tensor) for port in self._ports):
             self._tables.setdefault(is_whole, table.path)
             if len(self._tables) > 1:
@@ -129,7 +177,7 @@ class SampleSet:
                     f"{self._tables[True].name} has only whole numbers and {self._tables[False].name} has not; "
                     "say what they are with --input-values real or stored"
                 )
-            if is_whole:
+            if is_whole and not are_pixels:
                 self._note("The CSV's whole numbers were taken as already quantised. See --input-values.")
         if any(map(tables.is_number, table.header)):
             self._note("A row of the numbers 0, 1, 2 and so on was taken for the CSV's header.")
@@ -138,21 +186,39 @@ class SampleSet:
             sample = np.concatenate([next(numbers) for _ in range(size // width)])
             parts = np.split(sample, np.cumsum([each.size for each in types[:-1]], dtype=int))
             for converter, column, values in zip(self._converters, self.columns, parts, strict=True):
-                column.append(converter.real(values) if is_real else converter.stored(values))
+                convert = converter.real if is_real else converter.stored
+                column.append(self._pixels(values, converter) if are_pixels else convert(values))
+        return rows * width // size
 
-    def _add_image(self, path: Path) -> None:
-        if len(self._ports) != 1:
-            raise ValueError(f"the model has {len(self._ports)} {self._side}s, and an image can fill only one")
-        (converter,), (column,) = self._converters, self.columns
-        pixels, dtype = images.read_pixels(path, converter.tensor.shape, self._note), converter.tensor.type.dtype
-        if self._pixel_range is None and dtype in ("int8", "uint8"):
+    def _add_each(self, samples: Iterable[Array]) -> int:
+        count = 0
+        for sample in samples:
+            count += 1
+            if self._room:
+                self.columns[0].append(sample)
+        return count
+
+    @cached_property
+    def _pictures(self) -> images.Pictures:
+        return images.Pictures(self._ports[0].tensor.shape, self._note)
+
+    @cached_property
+    def _sounds(self) -> sounds.Sounds:
+        return sounds.Sounds(self._converters[0], self._values, self._note)
+
+    def _pixels(self, pixels: Array, converter: Converter | None = None) -> Array:
+        """From values of 0 to 255 to those that the port stores."""
+        converter = converter or self._converters[0]
+        if pixels.min() < 0 or pixels.max() > 255.001:
+            raise ValueError("--pixel-range is for pixels from 0 to 255, but it has other values")
+        if self._pixel_range is None and (dtype := converter.tensor.type.dtype) in ("int8", "uint8"):
             low = np.iinfo(dtype).min
             self._note(f"Pixels were stored as {low} (black) to {low + 255} (white). See --pixel-range.")
-            column.append(pixels.astype(int) + low)
-            return
-        black, white = self._pixel_range or (0, 1)
+            levels: Array = np.floor(pixels * 256 / 255).clip(0, 255)  # of equal width, for pixels of more bits
+            return levels + low
+        black, white = (0, 1) if self._pixel_range is None else self._pixel_range
         self._note(f"Pixels were scaled to real values from {black:g} (black) to {white:g} (white). See --pixel-range.")
-        column.append(converter.real(black + pixels * float(white - black) / 255))
+        return converter.real(black + pixels * float(white - black) / 255)
 
 
 def read_samples(given: Samples, ports: Sequence[Port], side: str) -> list[Array]:

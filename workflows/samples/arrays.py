@@ -99,7 +99,7 @@ def open_numpy(path: Path, files: ExitStack) -> Source | Mapping[str, Callable[[
     if start == npy.MAGIC_PREFIX:
         return _array(file)
     if not start.startswith(b"PK") or path.suffix.lower() in (".xlsx", ".ods"):
-        raise ValueError("not a .npz or .npy file, a .csv or an image; raw bytes need the ending .bin")
+        raise ValueError("not a .npz or .npy file, a .csv, a .wav or an image; raw bytes need the ending .bin")
     archive = files.enter_context(zipfile.ZipFile(file))
 
     def opener(name: str) -> Callable[[], Source]:

@@ -12,10 +12,9 @@ VALUES = ("auto", "real", "stored")
 
 
 def count_samples(dtype: str, shape: Shape, wanted: TensorType, what: str) -> int:
-    """A sample's own batch axis of 1 may be left out, and so may a single channel."""
-    shapes = [wanted.shape, *([wanted.shape[1:]] if wanted.shape[:1] == (1,) else [])]
-    shapes += [each[:-1] for each in shapes if len(each) > 2 and each[-1] == 1]
-    if shape not in shapes and shape[1:] not in shapes:
+    """Axes of 1 may be left out of a sample or added to it, and a sample may be flat."""
+    forms = _squeezed(wanted.shape), _squeezed((wanted.size,))
+    if _squeezed(shape[1:]) not in forms and shape not in forms and not _lacks_ones(shape, wanted):
         came = TensorType(dtype, shape)
         raise ValueError(f"{what} must be {wanted}, with or without a leading axis of samples, not {came}")
     if not (count := math.prod(shape) // wanted.size):
@@ -23,8 +22,27 @@ def count_samples(dtype: str, shape: Shape, wanted: TensorType, what: str) -> in
     return count
 
 
+def _squeezed(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
+def _lacks_ones(shape: Shape, wanted: TensorType) -> bool:
+    """Whether it is one sample without its batch axis, its single channel or both."""
+    shapes = [wanted.shape, *([wanted.shape[1:]] if wanted.shape[:1] == (1,) else [])]
+    return shape in shapes + [each[:-1] for each in shapes if len(each) > 2 and each[-1] == 1]
+
+
 def is_quantized(tensor: Tensor) -> bool:
     return tensor.type.quantization is not None and np.dtype(tensor.type.dtype).kind in "iu" and tensor.scale > 0
+
+
+def held_range(tensor: Tensor) -> tuple[float, float]:
+    """Of all that its type can hold."""
+    if np.dtype(tensor.type.dtype).kind not in "iu":
+        return (0, 1) if tensor.type.dtype == "bool" else (-math.inf, math.inf)
+    limits = np.iinfo(tensor.type.dtype)
+    scale, zero = (tensor.scale, tensor.zero_point) if is_quantized(tensor) else (1, 0)
+    return (limits.min - zero) * scale, (limits.max - zero) * scale
 
 
 @dataclass

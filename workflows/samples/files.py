@@ -1,35 +1,75 @@
 """Finding the files of samples, and refusing one by its name."""
 
+import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from microkiln.errors import Refusal
-from microkiln.workflows.samples import images, tables
+from microkiln.workflows.samples import images, sounds, tables
 
-_SUFFIXES = (".npz", ".npy", ".bin", *tables.SUFFIXES, *images.SUFFIXES)
+ARRAY_SUFFIXES = (".npz", ".npy", ".bin")
+
+# Pictures and sounds that we cannot read. Leaving one out would change the accuracy.
+_FOREIGN = re.compile(
+    r"\.(avif|hei[cf]|jxl|svg|eps|exr|hdr|dcm|dng|cr[23]|nef|arw|raw|yuv|pam|mp[34]|m4a|aac|ogg|opus|aiff?|wma|pcm)"
+)
+_CLUTTER = re.compile(r"(\.|~\$).*|__macosx|__pycache__|@eadir|thumbs\.db|desktop\.ini|(readme|license)(\.md|\.txt)?")
 _DAMAGE = ValueError, TypeError, EOFError, OverflowError, NotImplementedError, zipfile.BadZipFile, zlib.error
 
 
-def files_of(path: Path) -> list[Path]:
-    """The file, or the samples in a folder and its folders, by name with 2 before 10."""
+def sample_files(path: Path, note: Callable[[str], None]) -> list[Path]:
+    """The file, or the samples in a folder and its folders."""
     if not path.is_dir():
         return [path]
+    files = files_in(path)
+    found = [each for each in files if is_recording(each)]
+    # Beside pictures or sounds, a table is only their index.
+    wanted = {*found, *(f for f in files if f.suffix.lower() in ARRAY_SUFFIXES + (() if found else tables.SUFFIXES))}
+    others = [each for each in files if each not in wanted]
+    if foreign := [each for each in others if _FOREIGN.fullmatch(each.suffix.lower())]:
+        raise Refusal("bad-samples", f"{foreign[0]}: this format is not read; convert the file, or move it away")
+    if not wanted:
+        raise Refusal("bad-samples", f"{path}: the folder has no .npz, .npy, .bin, .csv, .wav or image files")
+    if others:
+        note(f"Not read as samples: {some([os.fspath(each.relative_to(path)) for each in others])}.")
+    return [each for each in files if each in wanted]
+
+
+def is_recording(path: Path) -> bool:
+    """A picture or a sound."""
+    suffix = path.suffix.lower()
+    return suffix not in ARRAY_SUFFIXES + tables.SUFFIXES and (suffix in sounds.SUFFIXES or suffix in images.suffixes())
+
+
+def files_in(folder: Path) -> list[Path]:
+    """All but the clutter, through links, and by name with 2 before 10."""
 
     def order(found: Path) -> list[list[str | int]]:
         parts = (re.split(r"([0-9]+)", part.lower()) for part in found.parts)
         return [[int(piece) if index % 2 else piece for index, piece in enumerate(part)] for part in parts]
 
-    inside = (each.relative_to(path) for each in sorted(path.rglob("*")) if each.suffix.lower() in _SUFFIXES)
-    found = [each for each in inside if (path / each).is_file() and not any(part[0] == "." for part in each.parts)]
-    if any(each.suffix.lower() in images.SUFFIXES for each in found):  # then a table is only their index
-        found = [each for each in found if each.suffix.lower() not in tables.SUFFIXES]
-    if not found:
-        raise Refusal("bad-samples", f"{path}: the folder has no .npz, .npy, .bin, .csv or image files")
-    return [path / each for each in sorted(found, key=order)]
+    return sorted(_walk(folder, (folder.resolve(),)), key=order)
+
+
+def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    with refusing(os.fspath(folder)):
+        entries = sorted(each for each in folder.iterdir() if not _CLUTTER.fullmatch(each.name.lower()))
+    for entry in entries:
+        with refusing(os.fspath(entry)):
+            if not entry.exists():
+                raise ValueError("it is a link that leads nowhere")
+        if entry.is_file():
+            yield entry
+        elif entry.is_dir() and not any(each.is_relative_to(entry.resolve()) for each in above):  # or it is a cycle
+            yield from _walk(entry, (*above, entry.resolve()))
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
 
 
 @contextmanager

@@ -9,9 +9,12 @@ from numpy.typing import ArrayLike
 from microkiln.compiler.ir.graph import Port
 from microkiln.compiler.ir.tensor import Array
 from microkiln.workflows.samples.arrays import Source
+from microkiln.workflows.samples.tables import CLASS_COLUMNS
 
 Arrays = Array | Sequence[ArrayLike] | Mapping[str, ArrayLike]
 Sources = Sequence[Source] | Mapping[str, Callable[[], Source]]
+
+CLASS_KEYS = (*CLASS_COLUMNS, "y", "Y")
 
 
 def misleading_names(ports: Sequence[Port], side: str) -> list[str]:
@@ -29,6 +32,22 @@ def sources_of(given: Arrays) -> Sources:
     if isinstance(given, Mapping):
         return {name: partial(Source.of, values) for name, values in given.items()}
     return [Source.of(values) for values in ([given] if isinstance(given, np.ndarray) else given)]
+
+
+def of_archive(arrays: Mapping[str, Callable[[], Source]], ports: Sequence[Port], side: str) -> Sources:
+    """`np.savez(f, X)` names its arrays arr_0 and so on, and `np.savez(f, X=X, y=y)` has only one that can be meant."""
+    if any(name in arrays for port in ports for name in (port.name, port.tensor.name)):
+        return arrays
+    unnamed = [f"arr_{index}" for index in range(len(ports))]
+    others = [name for name in arrays if name not in CLASS_KEYS]
+    has_extra = side == "input" and set(others) == {*unnamed, (last := f"arr_{len(ports)}")}
+    if has_extra and arrays[last]().shape[1:] != arrays["arr_0"]().shape[1:]:  # so it may be the classes
+        others.remove(last)
+    if set(others) == set(unnamed):
+        return [arrays[name]() for name in unnamed]
+    if side == "input" and len(others) == len(ports) == 1 and not others[0].startswith(("input_", "output_")):
+        return [arrays[others[0]]()]
+    return arrays
 
 
 def by_port(given: Sources, ports: Sequence[Port], side: str) -> Sequence[Source]:

@@ -4,7 +4,7 @@ import csv
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from microkiln.text_files import open_text
 SUFFIXES = (".csv", ".tsv")
 CLASS_COLUMNS = ("label", "labels", "class", "target", "y_true")
 
+_ID = re.compile(r"|unnamed: 0|id|index|name|(image|img|sample|row|file)[ _]?(id|name)?|(file)?path")
 _SNIFFED_LINES = 100
 _SHORTEST_NUMBERED_HEADER = 4  # fewer numbers in a row, such as 0,1,2, may well be data
 _NUMBER = re.compile(r"[+-]?((\d++[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf|infinity|nan)", re.IGNORECASE | re.ASCII)
@@ -41,26 +42,46 @@ class Table:
         """Titles and a header may stand above the numbers."""
         delimiter, header = _delimiter(path), list[str]()
         for line, cells in _rows(path, delimiter):
-            if not (_is_numbered(cells) or _is_heading(cells)):
+            is_named = len(cells) == len(header) and cells[0] != ""
+            if not (_is_heading(cells) or (_is_numbered(cells) and not is_named)):
                 return cls(path, delimiter, header, line)
-            if len(cells) >= len(header) and not any(name.lower() in CLASS_COLUMNS for name in header):
+            if len(cells) >= len(header) and class_column(header) is None:
                 header = cells
         raise ValueError("it has no rows of numbers")
 
     @property
-    def class_column(self) -> int | None:
-        return next((index for index, name in enumerate(self.header) if name.lower() in CLASS_COLUMNS), None)
+    def has_ids(self) -> bool:
+        return bool(self.header) and self.header[0].lower() in ("", "unnamed: 0", "id")
+
+    @property
+    def may_start_with_header(self) -> bool:
+        """Whether its first row is what pandas writes above a few unnamed columns."""
+        first = [cells for _, cells in islice(self.rows(), 2)]
+        return len(first) > 1 and len(self.header) != len(first[0]) and first[0] == _counting(len(first[0]))
+
+    def below_first_row(self) -> "Table":
+        line, cells = next(self.rows())
+        return replace(self, header=cells, first_line=line + 1)
+
+    def ids(self) -> list[str] | None:
+        return [cells[0] for _, cells in self.rows()] if self.has_ids else None
 
     def rows(self) -> Iterator[Row]:
-        return (row for row in _rows(self.path, self.delimiter) if row[0] >= self.first_line and row[1] != self.header)
+        """A header of words may stand again, as in files that were joined."""
+        repeated = None if all(map(is_number, self.header)) else self.header
+        return (row for row in _rows(self.path, self.delimiter) if row[0] >= self.first_line and row[1] != repeated)
 
     def numbers(self) -> Iterator[Array]:
-        """Each row, without its class or the index that pandas writes. All are as long as the first."""
-        has_index = self.header[:1] in ([""], ["Unnamed: 0"])
-        left_out, width, marks = {self.class_column, 0 if has_index else None}, None, _Marks(self.delimiter)
+        """Each row, without its class or its id. All are as long as the first."""
+        left_out = {class_column(self.header), 0 if self.has_ids else None} - {None}
+        width, marks = None, _Marks(self.delimiter)
         for line, cells in self.rows():
             if len(cells) != (width := width or len(cells)):
                 raise ValueError(f"line {line} has {len(cells)} values, but line {self.first_line} has {width}")
+            if left_out and width > len(self.header):
+                raise ValueError(f"line {line} has {width} values, but the header names {len(self.header)}")
+            if cells == self.header and width >= _SHORTEST_NUMBERED_HEADER:
+                raise ValueError(f"line {line} may be the header again, or a sample; delete it, or write its 0 as 0.0")
             yield np.array([marks.number(cell, line, at) for at, cell in enumerate(cells) if at not in left_out])
         marks.require_certain()
 
@@ -83,15 +104,33 @@ class _Marks:
             if len(self._first) > 1:
                 raise ValueError(f"it has both {' and '.join(self._first.values())}; use one decimal mark")
             self._is_certain = self._is_certain or mark == self._usual or not _MAYBE_GROUPED.fullmatch(cell)
-        return float(_TRUTHS.get(cell.lower()) or cell.replace(",", "."))
+        return to_number(cell)
 
     def require_certain(self) -> None:
         for where in () if self._is_certain else self._first.values():
             raise ValueError(f"{where} may have a decimal mark or a thousands separator; save it as 1234 or 1.2340")
 
 
+def class_column(header: list[str]) -> int | None:
+    """Beside a column named label, one named class or target is like any other."""
+    named = [index for index, name in enumerate(header) if name.lower() in CLASS_COLUMNS]
+    named = [index for index in named if header[index].lower().startswith("label")] or named
+    if len(named) > 1:
+        raise ValueError(f"both {header[named[0]]!r} and {header[named[1]]!r} may hold the classes; name one label")
+    return named[0] if named else None
+
+
+def is_id(name: str) -> bool:
+    """Whether a column of that name says which sample a row is for."""
+    return bool(_ID.fullmatch(name.lower()))
+
+
 def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell)) or cell.lower() in _TRUTHS
+
+
+def to_number(cell: str) -> float:
+    return float(_TRUTHS.get(cell.lower()) or cell.replace(",", "."))
 
 
 def text_rows(path: Path) -> Iterator[Row]:
@@ -102,9 +141,12 @@ def text_rows(path: Path) -> Iterator[Row]:
 def _is_numbered(cells: list[str]) -> bool:
     """pandas calls unnamed columns 0, 1, 2 and so on."""
     numbers = [cell for cell in cells if is_number(cell)]
-    counting = [str(number) for number in range(len(numbers))]
     is_marked = cells[0] == "" or any(cell.lower() in CLASS_COLUMNS for cell in cells)
-    return numbers == counting and (is_marked or len(numbers) >= _SHORTEST_NUMBERED_HEADER)
+    return numbers == _counting(len(numbers)) and (is_marked or len(numbers) >= _SHORTEST_NUMBERED_HEADER)
+
+
+def _counting(count: int) -> list[str]:
+    return [str(number) for number in range(count)]
 
 
 def _is_heading(cells: list[str]) -> bool:
