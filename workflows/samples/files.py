@@ -39,6 +39,11 @@ def sample_files(path: Path, note: Callable[[str], None]) -> list[Path]:
     return [each for each in files if each in wanted]
 
 
+def is_sample(path: Path) -> bool:
+    """Whether a folder's file of that name may be read as samples."""
+    return path.suffix.lower() in ARRAY_SUFFIXES + tables.SUFFIXES or is_recording(path)
+
+
 def is_recording(path: Path) -> bool:
     """A picture or a sound."""
     suffix = path.suffix.lower()
