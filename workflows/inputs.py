@@ -12,9 +12,8 @@ from microkiln.compiler.ir.verifier import InvalidGraph
 from microkiln.simulator.files import Identity, identity
 from microkiln.text_files import read_text
 from microkiln.workflows.extensions import PACKAGE
-from microkiln.workflows.samples import images, tables
+from microkiln.workflows.samples.files import is_sample
 
-_SAMPLE_SUFFIXES = (".npz", ".npy", ".bin", ".wav", *tables.SUFFIXES, *images.SUFFIXES)
 _SAMPLES = {"inputs": "the input", "expect": "the expected output", "truth": "the truth", "labels": "the labels"}
 
 
@@ -47,7 +46,7 @@ class Inputs:
     def folder_reading(self, path: Path) -> str | None:
         """The folder of samples that would count a new file there as one of them."""
         real = Path(os.path.realpath(path))
-        if real.suffix.lower() in _SAMPLE_SUFFIXES:
+        if self.sample_folders and is_sample(real):
             for each in (real, *real.parents):
                 if each.name.startswith("."):
                     break
@@ -90,7 +89,7 @@ class Inputs:
         for folder, files in _walk(path):
             self.sample_folders.setdefault(identity(folder), f"{what} {path}")
             for each in files:
-                if each.suffix.lower() in _SAMPLE_SUFFIXES:
+                if is_sample(each):
                     self.add(each, what)
 
 

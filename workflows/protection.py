@@ -89,9 +89,14 @@ def _precious_kind(path: Path, is_text: bool) -> str | None:
             is_named_so = any(each.suffix.lower() in _MODEL_SUFFIXES for each in (path, path.resolve()))
             if is_named_so or head[4:8] == b"TFL3" or head[:1] == b"\x08":  # the tag of ONNX's first field
                 return "a model"
-            if is_text and b"\0" in head:
+            if is_text and _is_binary(head):
                 return "a file that is not text"
     return None
+
+
+def _is_binary(head: bytes) -> bool:
+    """A NUL alone does not show it, as a name in our own report may hold one."""
+    return b"\0" in head and "\N{REPLACEMENT CHARACTER}" in head.decode(errors="replace")[:-1]
 
 
 def _refusal(output: Output, problem: str) -> Refusal:
