@@ -22,6 +22,7 @@ from microkiln.workflows.estimates.cpu_time import NO_TIME, CpuTime, CpuTimer
 from microkiln.workflows.estimates.results import Estimate, EstimateResult
 from microkiln.workflows.estimates.totals import added_up
 from microkiln.workflows.npu import segments, with_npu
+from microkiln.workflows.protection import protect_inputs
 from microkiln.workflows.report.estimates import estimate_section, write_estimates
 from microkiln.workflows.trial import variant_of
 
@@ -39,6 +40,7 @@ def estimate(
     **options: Unpack[CompilerOptions],
 ) -> EstimateResult:
     """A model that Vela compiled suits one configuration, so for it "all", like no `npu`, means that one."""
+    protect_inputs(model=model, board=board, report=report, **options)
     graph, given = _read(model, options), None if board is None else find_board(board)
     goal = Goal.of(options.get("optimize"), options.get("ram_limit"), True, options.get("flash_limit"))
     _require_readable_streams(graph)
@@ -53,7 +55,10 @@ def estimate(
 
     quiet = variant_of(options, {"ram_limit": goal.ram_limit, "flash_limit": goal.flash_limit})
     timer = CpuTimer(graph, partial(compile_for, options=quiet))
-    for target in _targets(graph, given, [npu] if isinstance(npu, str) else npu or [], memory_mode, place):
+    targets = list(_targets(graph, given, [npu] if isinstance(npu, str) else npu or [], memory_mode, place))
+    if targets[1:] and options.get("dump_offloads") not in (None, "", "-"):
+        raise Refusal("usage", "with several NPUs, --dump-offloads can only print them; give it -")
+    for target in targets:
         program = compile_for(target, options) if report or not segments(graph) else None
         estimates.append(estimate_for(target, program, timer.time_on(target, program)))
         if report and program:
