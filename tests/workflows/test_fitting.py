@@ -116,7 +116,7 @@ def test_the_bounds_hold(model, on):
     bundle = bundle_of(CASES / f"{model}.tflite", on=on, optimize="speed")
     bare, tested = attempt.Attempt(bundle, None).bare, build_to_measure(bundle, bundle.render("firmware/main.c.j2"))
     assert bounds.at_least(bundle) <= bare.sizes <= bounds.at_most(bundle)
-    assert tested.sizes <= bare.sizes + bounds.self_test_at_most(bundle)
+    assert tested.sizes <= bare.sizes + bounds.self_test_at_most(bundle, bare.footprint)
     assert tested.sizes <= bounds.at_most(bundle)
     assert bare.footprint <= bounds.footprint_at_most(bundle)
 

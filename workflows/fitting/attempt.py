@@ -92,7 +92,7 @@ class Attempt:
         """Of the bare image, or else of a project's firmware, which has a self-test."""
         if self._surely_fits or self.bare_shortages:
             return self.bare_shortages
-        if not _shortages(self.bare.sizes + bounds.self_test_at_most(self.bundle)):
+        if not _shortages(self.bare.sizes + bounds.self_test_at_most(self.bundle, self.bare.footprint)):
             return []
         return _shortages(build_to_measure(self.bundle, self.bundle.render("firmware/main.c.j2")).sizes)
 

@@ -31,12 +31,10 @@ def at_least(bundle: Bundle) -> Sizes:
 
 
 def at_most(bundle: Bundle) -> Sizes:
-    """Whichever `main` it has. The constants' memory counts the code too, for the tables among it."""
+    """Whichever `main` it has. The bound on the code has room for the self-test's copy."""
     assert bundle.placement
-    code = footprint_at_most(bundle) - bundle.pool_bytes["constants"]
-    stored = Counter(dict.fromkeys((bundle.board.flash, bundle.placement.constants), code + _BOOT_BYTES))
-    stack = Counter({bundle.board.ram: _MAIN_STACK_BYTES})
-    return at_least(bundle) + stored + stack + self_test_at_most(bundle)
+    boot = Counter({bundle.board.flash: _BOOT_BYTES, bundle.board.ram: _MAIN_STACK_BYTES})
+    return at_least(bundle) + boot + self_test_at_most(bundle, footprint_at_most(bundle))
 
 
 def footprint_at_most(bundle: Bundle) -> int:
@@ -44,22 +42,22 @@ def footprint_at_most(bundle: Bundle) -> int:
     return bundle.pool_bytes["constants"] + _RUNTIME_BYTES + sum(map(_code_and_operands, bundle.programs))
 
 
-def self_test_at_most(bundle: Bundle) -> Sizes:
-    """With its sample: the inputs, and for each output its values and their tolerances."""
+def self_test_at_most(bundle: Bundle, footprint: int) -> Sizes:
+    """With its sample, whose outputs have tolerances too, and a copy of any code that it may inline."""
     assert bundle.placement
     graphs = [program.graph for program in bundle.programs]
     ports = (port for graph in graphs for port in (*graph.inputs, *graph.outputs, *graph.outputs))
     stored = sum(port.tensor.type.nbytes for port in ports)
     layers = [layer for program in bundle.programs for layer in program.layers]
     checks = len(layers) + sum(len(layer.kernel.constants) for layer in layers if layer.kernel)
-    stored += _TEST_BYTES * len(graphs) + _CHECK_BYTES * checks
+    stored += _TEST_BYTES * len(graphs) + _CHECK_BYTES * checks + footprint - bundle.pool_bytes["constants"]
     variables = _VARIABLE_BYTES + _CHECKSUM_BYTES * len(layers)
     in_flash = Counter(dict.fromkeys((bundle.board.flash, bundle.placement.constants), stored))
     return in_flash + Counter(dict.fromkeys((bundle.board.ram, *bundle.placement[1:]), variables))
 
 
 def _code_and_operands(program: Program) -> int:
-    """Code takes well under a byte for each character of its source. C counts for every layer, as it may be inlined."""
+    """Code takes under half a byte for each character of its source. C counts for each layer, as it may be inlined."""
     functions = [function for layer in program.layers if layer.kernel for function in layer.kernel.functions()]
     texts = [
         *(function.source for function in functions if not function.is_assembly),
