@@ -1,9 +1,9 @@
 """Finds a model in C source, as `xxd -i` writes it or as string literals."""
 
-import codecs
 import re
 
 from microkiln.compiler.ir.verifier import InvalidGraph
+from microkiln.text_files import encoding_of
 
 SUFFIXES = (".h", ".hh", ".hpp", ".c", ".cc", ".cpp", ".cxx", ".inc", ".ino")
 
@@ -20,8 +20,10 @@ _BYTE = re.compile(r"(-?)(0[xX][0-9a-fA-F]{1,8}|0[0-7]{0,8}|[1-9][0-9]{0,2})[uU]
 def array_in(source: bytes) -> bytes:
     if len(source) > _MAX_BYTES:
         raise InvalidGraph("the file is larger than the limit of 32 MiB for C source; give the .tflite file")
-    wide = source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    code = source.decode("utf-16" if wide else "utf-8-sig", errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        code = source.decode(encoding_of(source), errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    except ValueError as error:
+        raise InvalidGraph(str(error)) from None
     code = _IGNORED.sub(lambda found: found[1] or " ", code)
     texts = [text for each in _STRINGS.findall(code) if (text := _text(each))[4:8] == "TFL3"]
     code = _STRINGS.sub(" ", code)
