@@ -1,7 +1,7 @@
 """What a stored operator takes, in any format."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from microkiln.compiler.ir.graph import InvalidNode
 from microkiln.compiler.ir.tensor import Shape, Tensor
@@ -10,8 +10,10 @@ from microkiln.compiler.ops.checks import require
 
 class Operands:
     inputs: Sequence[Tensor | None]  # an absent one is None
+    read_inputs: set[int]
 
     def optional(self, index: int) -> Tensor | None:
+        self.read_inputs.add(index)
         return self.inputs[index] if index < len(self.inputs) else None
 
     def input(self, index: int) -> Tensor:
@@ -22,6 +24,12 @@ class Operands:
     def all_inputs(self) -> tuple[Tensor, ...]:
         """There is at least one."""
         return tuple(map(self.input, range(len(self.inputs) or 1)))
+
+    def require_inputs_read(self, idle: Container[object] = ()) -> None:
+        """After its conversion. An input that nothing has asked for may mean what we do not know."""
+        for index, tensor in enumerate(self.inputs):
+            if tensor and tensor.type.size:
+                require(index in self.read_inputs or index in idle, f"its input {index} is not supported")
 
 
 def axis_of(axis: int, rank: int) -> int:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
 
 from microkiln.compiler import ops
 from microkiln.compiler.frontends.onnx.builder import Builder, Call, Converter
+from microkiln.compiler.frontends.onnx.curves import Erf, Erfc, celu, softplus
 from microkiln.compiler.frontends.onnx.declared import computed_type, type_name
 from microkiln.compiler.frontends.operands import axis_of
 from microkiln.compiler.ir.graph import Operator
@@ -16,21 +17,15 @@ from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops import functions, logic, reductions
 from microkiln.compiler.ops.binary import Prelu
 from microkiln.compiler.ops.checks import require
-from microkiln.compiler.ops.division import Div, FloorMod, Pow
+from microkiln.compiler.ops.division import Div, FloorMod
 from microkiln.compiler.ops.quantized import is_quantized, real_range
 from microkiln.compiler.ops.ranking import TopkV2
 from microkiln.compiler.ops.sums import Cumsum
 from microkiln.compiler.passes.activations import CLAMPS
 
+__all__ = ["CONVERTERS", "Erf", "cast", "combined", "leaky_relu", "where"]
+
 _LARGEST = float(np.finfo(np.float32).max)
-
-
-@dataclass(frozen=True)
-class Erf(functions.RealFunction):
-    """It lasts only until it is found to be part of a GELU or of a table, or else is expanded."""
-
-    name = "ERF"
-    function = np.vectorize(math.erf, otypes=[np.float64])
 
 
 def _wide(call: Call, tensor: Tensor) -> Tensor:
@@ -73,17 +68,8 @@ def _clip(call: Call) -> Tensor:
     return data
 
 
-def _power(call: Call) -> Tensor:
-    data, exponent = call.input(0), call.input(1)
-    if data.type.dtype == "float32" and exponent.is_constant and exponent.shape in ((), (1,) * len(data.shape[:1])):
-        shortcuts = {2: functions.Square(), 0.5: functions.Sqrt(), -0.5: functions.Rsqrt()}
-        if op := shortcuts.get(exponent.values.item()):
-            return call.apply(op, data)
-    return call.apply(Pow(), data, cast(call, exponent, data.type.dtype))
-
-
 def _mod(call: Call) -> Tensor:
-    if not call.get("fmod"):
+    if not call.choice("fmod", 0, 1):
         return combined(FloorMod(), call)
     data, divisor = (call.apply(ops.Abs(), call.input(index)) for index in range(2))
     return call.apply(ops.Mul(), call.apply(FloorMod(), data, divisor), _sign(call))
@@ -110,21 +96,12 @@ def _selu(call: Call) -> Tensor:
 def _celu(call: Call) -> Tensor:
     alpha = call.get("alpha", 1.0)
     require(alpha > 0, f"its alpha {alpha} is not positive")
-    return call.apply(ops.Mul(), _elu(call, call.apply(Div(), call.input(0), alpha), 1), alpha)
+    return celu(call, call.input(0), alpha)
 
 
 def _hard_sigmoid(call: Call) -> Tensor:
     line = call.apply(ops.Add(), call.apply(ops.Mul(), call.input(0), call.get("alpha", 0.2)), call.get("beta", 0.5))
     return _clamped(call, line, 0, 1)
-
-
-def _softplus(call: Call) -> Tensor:
-    """As max(x, 0) + log(1 + exp(-|x|)), which cannot overflow."""
-    data = call.input(0)
-    small = call.apply(functions.Exp(), call.apply(functions.Neg(), call.apply(ops.Abs(), data)))
-    return call.apply(
-        ops.Add(), call.apply(ops.Relu(), data), call.apply(functions.Log(), call.apply(ops.Add(), small, 1))
-    )
 
 
 def _swish(call: Call) -> Tensor:
@@ -144,17 +121,20 @@ def _reduced(
     data = _wide(call, call.input(0))
     data = call.apply(before, data) if before else data
     axes = {axis_of(axis, len(data.shape)) for axis in call.integers("axes", 1)}
-    if axes or not call.get("noop_with_empty_axes"):
-        data = call.apply(kind(tuple(sorted(axes or range(len(data.shape)))), bool(call.get("keepdims", 1))), data)
+    is_idle, keep_dims = call.get("noop_with_empty_axes") and not axes, bool(call.get("keepdims", 1))
+    if not is_idle:
+        data = call.apply(kind(tuple(sorted(axes or range(len(data.shape)))), keep_dims), data)
     return cast(call, call.apply(after, data) if after else data, call.input(0).type.dtype)
 
 
 def _log_sum_exp(call: Call) -> Tensor:
-    data, rest = call.input(0), call.inputs[1:]
+    """The largest value is taken out first, so that nothing overflows. If it is infinite, so is the result."""
+    data, axes = call.input(0), call.optional(1)
     kept = replace(call, attributes={**call.attributes, "keepdims": 1})
-    largest = _reduced(reductions.ReduceMax, kept)
+    largest = call.apply(ops.Minimum(), _reduced(reductions.ReduceMax, kept), _LARGEST)
+    largest = call.apply(ops.Maximum(), largest, -_LARGEST)
     total = _reduced(
-        reductions.Sum, call.on(call.apply(ops.Sub(), data, largest), *rest), functions.Exp(), functions.Log()
+        reductions.Sum, call.on(call.apply(ops.Sub(), data, largest), axes), functions.Exp(), functions.Log()
     )
     return call.apply(ops.Add(), total, call.reshape(largest, total.shape))
 
@@ -182,7 +162,7 @@ def _cumsum(call: Call) -> Tensor:
 
 
 def _gelu(call: Call) -> Tensor:
-    return _unary(functions.Gelu(call.get("approximate", "none") == "tanh"), call)
+    return _unary(functions.Gelu(call.choice("approximate", "none", "tanh") == "tanh"), call)
 
 
 def leaky_relu(call: Call) -> Tensor:
@@ -212,14 +192,13 @@ CONVERTERS: dict[str, Converter] = {
     "Clip": _clip,
     "CumSum": _cumsum,
     "Elu": lambda call: _elu(call, call.input(0), call.get("alpha", 1.0)),
-    "Erfc": lambda call: call.apply(ops.Sub(), 1, _unary(Erf(), call)),  # which only tf2onnx knows
+    "Erfc": partial(_unary, Erfc()),  # which only tf2onnx knows
     "Gelu": _gelu,
     "HardSigmoid": _hard_sigmoid,
     "LeakyRelu": leaky_relu,
     "Mean": lambda call: call.apply(Div(), combined(ops.Add(), call), len(call.inputs)),
-    "Mish": lambda call: call.apply(ops.Mul(), call.input(0), call.apply(ops.Tanh(), _softplus(call))),
+    "Mish": lambda call: call.apply(ops.Mul(), call.input(0), call.apply(ops.Tanh(), softplus(call, call.input(0)))),
     "Mod": _mod,
-    "Pow": _power,
     "Reciprocal": lambda call: call.apply(Div(), 1, call.input(0)),
     "ReduceL1": partial(_reduced, reductions.Sum, before=ops.Abs()),
     "ReduceL2": partial(_reduced, reductions.Sum, before=functions.Square(), after=functions.Sqrt()),
@@ -229,7 +208,7 @@ CONVERTERS: dict[str, Converter] = {
     "Relu": lambda call: _clamped(call, call.input(0), 0, math.inf),
     "Selu": _selu,
     "Sign": _sign,
-    "Softplus": _softplus,
+    "Softplus": lambda call: softplus(call, call.input(0)),
     "Softsign": lambda call: call.apply(Div(), call.input(0), call.apply(ops.Add(), _unary(ops.Abs(), call), 1)),
     "Swish": _swish,
     "TopK": _top_k,

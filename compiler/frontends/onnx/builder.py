@@ -115,15 +115,25 @@ class Call(Builder, Operands):
     opset: int = 0
     output_count: int = 1
     dequantized: Container[Tensor] = ()
+    shifted: set[Tensor] = field(default_factory=set)  # the int16 tensors that stand for uint16 ones, less 2^15
+    read_inputs: set[int] = field(default_factory=set)
+    read_attributes: set[str] = field(default_factory=set)
 
     def get(self, attribute: str, default: Any = None) -> Any:
         """It must have the type of the default, or else be an integer. So must the items of a list."""
+        self.read_attributes.add(attribute)
         if (value := self.attributes.get(attribute)) is None:
             return default
         is_alike = type(value) is (int if default is None else type(default))
         if is_alike and isinstance(value, list):
             is_alike = all(type(item) is type((default or [0])[0]) for item in value)
         require(is_alike, f"its attribute {attribute} has the wrong type")
+        return value
+
+    def choice(self, attribute: str, *known: Any) -> Any:
+        """The first is the default."""
+        value = self.get(attribute, known[0])
+        require(value in known, f"its {attribute} {value!r} is not supported")
         return value
 
     def numbers(self, attribute: str, index: int) -> list[Any]:
@@ -140,6 +150,7 @@ class Call(Builder, Operands):
     def array(self, attribute: str, index: int) -> Array:
         """The same numbers, where there may be as many as a layer has weights."""
         if attribute in self.attributes:
+            self.read_attributes.add(attribute)
             values = np.ravel(self.attributes[attribute])
         elif tensor := self.optional(index):
             require(tensor.is_constant, f"its {attribute} input is not constant")
@@ -151,7 +162,7 @@ class Call(Builder, Operands):
 
     def on(self, *inputs: Tensor | None) -> "Call":
         """The same node with other inputs."""
-        return replace(self, inputs=inputs)
+        return replace(self, inputs=inputs, read_inputs=set())
 
 
 Converter = Callable[[Call], Tensor | Sequence[Tensor]]

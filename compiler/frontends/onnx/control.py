@@ -15,10 +15,12 @@ def _holds(condition: Tensor) -> bool:
 
 
 def _if(call: Call, bodies: Bodies) -> list[Tensor]:
+    call.read_attributes |= {"then_branch", "else_branch"}
     return bodies["then_branch" if _holds(call.input(0)) else "else_branch"]([])
 
 
 def _loop(call: Call, bodies: Bodies) -> list[Tensor]:
+    call.read_attributes.add("body")
     (most,), always = call.integers("trip count", 0) or [2**63], call.constant(True, "bool")
     condition, carried = call.optional(1) or always, list(map(call.input, range(2, len(call.inputs))))
     steps: list[list[Tensor]] = []

@@ -47,6 +47,33 @@ def fixed_shape(entry: Any) -> Shape:
     return tuple(size or 1 for size in sizes)
 
 
+def require_tensor(entry: Any) -> None:
+    if (kind := entry.type.WhichOneof("value")) not in (None, "tensor_type"):
+        raise InvalidGraph(f"its input or output {entry.name!r} is a {kind}, which is not supported")
+
+
+def require_type(entry: Any, dtype: str) -> None:
+    """Of an output."""
+    require_tensor(entry)
+    said = type_name(code) if (code := entry.type.tensor_type.elem_type) else dtype
+    if said not in MOVABLE:
+        raise InvalidGraph(f"its output {entry.name!r} is {said}, which is not supported")
+    if said != dtype:
+        raise InvalidGraph(f"its output {entry.name!r} is declared as {said}, but its operators make {dtype}")
+
+
+def require_shape(entry: Any, shape: Shape, *, has_open_batch: bool, is_resized: bool) -> None:
+    """Of an output. Exporters often declare the sizes of their example, which other inputs then outdate."""
+    declared = sizes_of(entry.type)
+
+    def fits(said: int, found: int) -> bool:
+        return said in (0, found) or is_resized or (has_open_batch and found > 0 and said % found == 0)
+
+    if declared and not (len(declared) == len(shape) and all(map(fits, declared, shape))):
+        shown = ", ".join(str(size or "?") for size in declared)
+        raise InvalidGraph(f"its output {entry.name!r} is declared as [{shown}], but its operators make {list(shape)}")
+
+
 def tensor_of(name: str, declared: Any) -> Tensor | None:
     """None unless its whole shape is known."""
     if declared is None or not declared.tensor_type.HasField("shape"):

@@ -135,7 +135,7 @@ def _lstm(call: Call) -> Any:
     """Its two matrices are transposed, and their scales and zero points follow an LSTM's inputs."""
     matrices = (_weights(call, call.input(1 + n), call.input(8 + 2 * n), call.input(9 + 2 * n), (0, 2)) for n in (0, 1))
     transposed = (call.constant(each.values.swapaxes(1, 2)) for each in matrices)
-    return recurrent.CONVERTERS["LSTM"](call.on(call.input(0), *transposed, *call.inputs[3:8]))
+    return recurrent.CONVERTERS["LSTM"](call.on(call.input(0), *transposed, *map(call.optional, range(3, 8))))
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -10,8 +10,10 @@ import onnx
 from microkiln.compiler.frontends import limits
 from microkiln.compiler.frontends.onnx.builder import MALFORMED, MAX_CONSTANT_VALUES
 from microkiln.compiler.frontends.onnx.declared import computed_type
+from microkiln.compiler.frontends.onnx.understood import attributes_of
 from microkiln.compiler.ir.graph import InvalidNode
 from microkiln.compiler.ir.tensor import Tensor
+from microkiln.compiler.ops.checks import require
 
 # Shape arithmetic may use operators and types that we have no kernels for.
 FOLDED = frozenset(
@@ -40,6 +42,10 @@ def folded(node: Any, inputs: Sequence[Tensor | None], opset: int, allowance: li
     feeds = {name: tensor.values for name, tensor in zip(node.input, inputs, strict=True) if tensor}
     read, written = ([onnx.ValueInfoProto(name=name) for name in side] for side in (feeds, node.output))
     try:
+        schema = onnx.defs.get_schema(node.op_type, opset)
+        for name in attributes_of(node):
+            require(name in schema.attributes, f"its attribute {name} is not supported")
+        require(len(node.input) <= schema.max_input, f"its input {schema.max_input} is not supported")
         graph = onnx.helper.make_graph([node], "constant", read, written)
         results = map(np.asarray, ReferenceEvaluator(graph, {"": opset}).run(None, feeds))
     except _ONNX_ERRORS as error:

@@ -24,7 +24,7 @@ def parse(content: bytes) -> Any:
     try:
         model = onnx.load_model_from_string(content)
         limits.PORTS.require(len(inputs_of(model.graph)) + len(model.graph.output))
-        _count_inlined(model)
+        _prepare_calls(model)
         return onnx.inliner.inline_local_functions(model) if model.functions else model
     except (DecodeError, RuntimeError, ValueError, onnx.checker.ValidationError):
         raise InvalidGraph("not an ONNX model, or one that is truncated or damaged") from None
@@ -37,13 +37,15 @@ def inputs_of(graph: Any) -> list[Any]:
 
 
 def kind_of(node: Any) -> str:
-    return f"{_domain(node)}.{node.op_type}" if _domain(node) else str(node.op_type)
+    return f"{domain_of(node)}.{node.op_type}" if domain_of(node) else str(node.op_type)
 
 
 def read_names(graph: Any) -> Iterator[str]:
     """Of the tensors that something reads. protobuf gives bytes for a name that is not UTF-8."""
     if not all(isinstance(entry.name, str) for entry in (*graph.input, *graph.output, *graph.initializer)):
         raise InvalidGraph("the name of a tensor is not UTF-8")
+    if graph.sparse_initializer:
+        raise InvalidGraph(f"its constant {graph.sparse_initializer[0].values.name!r} is sparse; store it dense")
     yield from (entry.name for entry in graph.output)
     for node in graph.node:
         if not all(isinstance(name, str) for name in (node.op_type, node.domain, *node.output)):
@@ -52,12 +54,13 @@ def read_names(graph: Any) -> Iterator[str]:
         yield from (name for entry in node.attribute if entry.HasField("g") for name in read_names(entry.g))
 
 
-def _domain(proto: Any) -> Any:
+def domain_of(proto: Any) -> Any:
     return "" if proto.domain == "ai.onnx" else proto.domain
 
 
-def _count_inlined(model: Any) -> None:
-    functions = {(_domain(each), each.name, each.overload): each for each in model.functions}
+def _prepare_calls(model: Any) -> None:
+    """Measures what inlining would make, and completes each call for it."""
+    functions = {(domain_of(each), each.name, each.overload): each for each in model.functions}
     allowance = limits.Allowance()
     pending: list[tuple[Any, _Bindings, int]] = [(model.graph, {}, 0)]
 
@@ -77,9 +80,28 @@ def _count_inlined(model: Any) -> None:
                 copy(given[each.name][0])
             for entry, outer in given.values():
                 pending += [(inner, outer, depth + 1) for inner in (entry.g, *entry.graphs) if inner.node]
-            if called := functions.get((_domain(node), node.op_type, node.overload)):
+            if called := functions.get((domain_of(node), node.op_type, node.overload)):
                 copy(called)
                 pending.append((called, {each.name: (each, {}) for each in called.attribute_proto} | given, depth + 1))
+                _complete_call(node, called, given)
+                if other := _opsets(called) - _opsets(model):
+                    own = max(_opsets(model), default=0)
+                    raise InvalidGraph(
+                        f"its function {called.name!r} is of opset {max(other)}, and the model of opset {own}"
+                    )
+
+
+def _complete_call(node: Any, called: Any, given: _Bindings) -> None:
+    """The inliner drops an attribute that a call leaves to the function's default."""
+    for default in called.attribute_proto:
+        if default.name not in given:
+            node.attribute.append(default)
+        elif given[default.name][0].ref_attr_name:
+            raise InvalidGraph(f"its function {called.name!r} gets {default.name!r} from a caller that lacks it")
+
+
+def _opsets(proto: Any) -> set[int]:
+    return {entry.version for entry in proto.opset_import if not domain_of(entry)}
 
 
 def _count_fields(content: bytes, descriptor: Any, allowance: limits.Allowance) -> None:

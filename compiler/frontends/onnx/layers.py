@@ -41,7 +41,8 @@ def gemm(call: Call) -> Tensor:
     """The factors and the sum join the dense layer later."""
     operands = (call.move_axis(call.input(n), -1, -2 if call.get(f"trans{'AB'[n]}") else -1) for n in range(2))
     result, bias = _scaled(call, matmul(call.on(*operands)), call.get("alpha", 1.0)), call.optional(2)
-    return call.apply(ops.Add(), result, _scaled(call, bias, call.get("beta", 1.0))) if bias else result
+    beta = call.get("beta", 1.0)
+    return call.apply(ops.Add(), result, _scaled(call, bias, beta)) if bias and beta else result
 
 
 def _scaled(call: Call, data: Tensor, factor: float) -> Tensor:
@@ -57,6 +58,9 @@ def _batch_normalization(call: Call) -> Tensor:
     data, scale, bias, mean, variance = map(call.input, range(5))
     factor = call.apply(Div(), scale, call.apply(Sqrt(), call.apply(ops.Add(), variance, call.get("epsilon", 1e-5))))
     shift = call.apply(ops.Sub(), bias, call.apply(ops.Mul(), mean, factor))
+    if not call.get("spatial", 1) and factor.type.size == math.prod(data.shape[1:]):  # each value has its own
+        return _affine(call, data, *(call.reshape(values, data.shape[1:]) for values in (factor, shift)))
+    require(factor.type.size == math.prod(data.shape[1:2]), f"it has {factor.type.size} scales for {list(data.shape)}")
     if data not in call.dequantized or not factor.is_constant:
         return _affine(call, data, *(_per_channel(call, values, len(data.shape)) for values in (factor, shift)))
     # There is no layer to join. As a depthwise convolution it has an integer form, with the factors for its scales.
@@ -102,7 +106,7 @@ def _group_normalization(call: Call) -> Tensor:
 
 
 def _lp_normalization(call: Call) -> Tensor:
-    data, is_squared = call.input(0), call.get("p", 2) == 2
+    data, is_squared = call.input(0), call.choice("p", 2, 1) == 2
     total = Sum((axis_of(call.get("axis", -1), len(data.shape)),), keep_dims=True)
     norm = call.apply(total, call.apply(Square() if is_squared else ops.Abs(), data))
     norm = call.apply(ops.Maximum(), call.apply(Sqrt(), norm) if is_squared else norm, 1e-37)  # zeros stay zeros

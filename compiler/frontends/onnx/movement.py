@@ -20,6 +20,7 @@ from microkiln.compiler.ops.resize import MirrorPad
 def _constant(call: Call) -> Tensor:
     ((kind, value),) = call.attributes.items()
     require(kind in ("value", "value_float", "value_floats", "value_int", "value_ints"), f"its {kind} is not supported")
+    call.read_attributes.add(kind)
     if kind == "value":
         return Tensor.constant(call.name, call.get(kind, np.zeros(0)))
     return call.constant(value, "int64" if "int" in kind else "float32")
@@ -45,6 +46,7 @@ def _reshape(call: Call) -> Tensor:
 
 def _flatten(call: Call) -> Tensor:
     data, axis = call.input(0), call.get("axis", 1)
+    require(abs(axis) <= len(data.shape), f"its axis {axis} is outside {len(data.shape)} dimensions")
     return call.reshape(data, (math.prod(data.shape[:axis]), math.prod(data.shape[axis:])))
 
 
@@ -69,6 +71,7 @@ def concat(call: Call) -> Tensor:
 def _split(call: Call) -> list[Tensor]:
     data, count = call.input(0), call.output_count
     axis = axis_of(call.get("axis", 0), len(data.shape))
+    require(call.get("num_outputs", count) == count, f"its num_outputs is not {count}")
     whole, even = data.shape[axis], -(-data.shape[axis] // count)
     sizes = call.integers("split", 1) or [*[even] * (count - 1), whole - even * (count - 1)]
     require(sum(sizes) == whole and min(sizes) >= 0, f"axis {axis} of {list(data.shape)} does not split into {sizes}")
@@ -94,8 +97,8 @@ def _pad(call: Call) -> Tensor:
     data = call.slice(data, [range(max(-a, 0), n + min(b, 0)) for a, n, b in zip(low, data.shape, high, strict=True)])
     before, after = (tuple(max(amount, 0) for amount in side) for side in (low, high))
     require_size(padded := list(map(sum, zip(before, data.shape, after, strict=True))))
+    (value,) = call.numbers("value", 2) or [0]
     if mode == "constant":
-        (value,) = call.numbers("value", 2) or [0]
         return call.apply(Pad(before, after, value + 0), data)
     if mode == "reflect" or (mode == "edge" and max(before + after) <= 1):
         return call.apply(MirrorPad(before, after, symmetric=mode == "edge"), data)
@@ -164,7 +167,7 @@ def _expand(call: Call) -> Tensor:
 
 def _depth_to_space(call: Call) -> Tensor:
     data, block = call.move_axis(call.input(0), 1, -1), call.get("blocksize")
-    if call.get("mode", "DCR") == "DCR":
+    if call.choice("mode", "DCR", "CRD") == "DCR":
         return call.move_axis(call.apply(DepthToSpace(block), data), -1, 1)
     ((batches, height, width, depth),) = DepthToSpace(block).output_shapes([data])
     blocks = call.transpose(call.reshape(data, (*data.shape[:3], depth, block, block)), (0, 1, 4, 2, 5, 3))

@@ -1,6 +1,6 @@
 """QuantizeLinear and DequantizeLinear, and the QOperator forms, each of which is a float operator between those."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -15,21 +15,36 @@ from microkiln.compiler.frontends.onnx.builder import (
     as_quantization,
     require_size,
 )
-from microkiln.compiler.frontends.onnx.declared import type_name
+from microkiln.compiler.frontends.onnx.declared import computed_type, type_name
 from microkiln.compiler.frontends.operands import axis_of
 from microkiln.compiler.ir.tensor import Array, Quantization, Tensor
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.quantized import QUANTIZED
 
 _NIBBLES = {"int4": (-8, 7), "uint4": (0, 15)}
+_SHIFT = 2**15
+# These give the same on uint16 values less `_SHIFT`, or else only choose among them.
+_BLIND = {"ArgMax", "ArgMin", "DequantizeLinear", "Shape", "Size"}
+_CHOOSING = {"Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity"}
+_CHOOSING |= {"MaxPool", "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
 
 
-def per_tensor(call: Call, index: int) -> Quantization:
-    """From the scale at that input, and the zero point at the next. A uint16 tensor is held as int16."""
+def on_uint16(name: str, converter: Converter, call: Call) -> Tensor | Sequence[Tensor]:
+    """For a node with an input that stands for a uint16 one. Few operators may see it as it is held."""
+    if name == "Cast":
+        return converter(call.on(call.apply(ops.Add(), arithmetic.cast(call, call.input(0), "int32"), _SHIFT)))
+    require(name in _BLIND | _CHOOSING, "it computes with uint16 values; dequantise or cast them first")
+    results = converter(call)
+    if name in _CHOOSING:
+        call.shifted.update([results] if isinstance(results, Tensor) else results)
+    return results
+
+
+def per_tensor(call: Call, index: int, *, is_shifted: bool = False) -> Quantization:
+    """From the scale at that input, and the zero point at the next."""
     scales, zero_points = set(call.numbers("scale", index)), set(call.integers("zero point", index + 1) or [0])
     require(len(scales) == len(zero_points) == 1, "it gives an activation a scale per channel")
-    is_wide = (given := call.optional(index + 1)) and given.type.dtype == "uint16"
-    return Quantization.per_tensor(scales.pop(), zero_points.pop() - (2**15 if is_wide else 0))
+    return Quantization.per_tensor(scales.pop(), zero_points.pop() - _SHIFT * is_shifted)
 
 
 def _spread(call: Call, data: Tensor, index: int, axis: int) -> Array:
@@ -55,23 +70,35 @@ def _dequantize(call: Call, index: int = 0, axis: int | None = None) -> Tensor:
         return call.constant(
             (data.values.astype(np.int64) - zero_points) * scales, quantization=as_quantization(scales)
         )
-    if (given := per_tensor(call, index + 1)) != data.type.quantization:
+    if (given := per_tensor(call, index + 1, is_shifted=data in call.shifted)) != data.type.quantization:
         data = call.apply(ops.Reshape(data.shape), data, quantization=given)
     return call.apply(ops.Dequantize(), data, dtype="float32")
 
 
+def _dequantize_linear(call: Call) -> Tensor:
+    if code := call.get("output_dtype"):
+        require(computed_type(type_name(code)) == "float32", f"its output_dtype is {type_name(code)}")
+    return _dequantize(call)
+
+
 def _quantize(call: Call, dtype: str = "uint8") -> Tensor:
-    data, zero_point = call.input(0), call.optional(2)
-    dtype = zero_point.type.dtype if zero_point else type_name(code) if (code := call.get("output_dtype")) else dtype
+    data, zero_point, code = call.input(0), call.optional(2), call.get("output_dtype")
+    dtype = zero_point.type.dtype if zero_point else type_name(code) if code else dtype
+    require(not code or type_name(code) == dtype, f"its output_dtype is not the {dtype} of its zero point")
+    if precision := call.get("precision"):
+        require(type_name(precision) == "float32", f"its precision is {type_name(precision)}, not float32")
     require(dtype in (*QUANTIZED, "uint16") or (dtype in _NIBBLES and data.is_constant), f"it makes {dtype} values")
     if data.is_constant:
         scales, zero_points = (_spread(call, data, n, call.get("axis", 1)) for n in (1, 2))
         steps = np.rint(data.values / scales.astype(np.float32)) + zero_points
         ends = _NIBBLES.get(dtype) or (np.iinfo(dtype).min, np.iinfo(dtype).max)
         return call.constant(steps.clip(*ends), "int8" if dtype in _NIBBLES else dtype)
-    require(zero_point or dtype in QUANTIZED, f"it makes {dtype} without a zero point")
-    held = "int16" if dtype == "uint16" else dtype
-    return call.apply(ops.Quantize(), data, dtype=held, quantization=per_tensor(call, 1))
+    data = arithmetic.cast(call, data, "float32")
+    if dtype != "uint16":
+        return call.apply(ops.Quantize(), data, dtype=dtype, quantization=per_tensor(call, 1))
+    held = call.apply(ops.Quantize(), data, dtype="int16", quantization=per_tensor(call, 1, is_shifted=True))
+    call.shifted.add(held)
+    return held
 
 
 def _result(call: Call, real: Tensor, index: int, data: Tensor) -> Tensor:
@@ -82,11 +109,14 @@ def _result(call: Call, real: Tensor, index: int, data: Tensor) -> Tensor:
 
 def _operator(converter: Callable[[Call], Tensor], count: int, call: Call) -> Tensor:
     """Its inputs are `count` triples of a tensor, a scale and a zero point, and then the output's pair."""
-    operands = [_dequantize(call, 3 * n, axis=-1) for n in range(count)]
+    operands = [_dequantize(call, 3 * n, axis=-2 if n < count - 1 else -1) for n in range(count)]
+    return _result(call, converter(call.on(*operands)), 3 * count, call.input(0))
+
+
+def _pool(converter: Callable[[Call], Tensor], call: Call) -> Tensor:
     if not call.get("channels_last"):
-        return _result(call, converter(call.on(*operands)), 3 * count, call.input(0))
-    real = call.move_axis(converter(call.on(call.move_axis(operands[0], -1, 1))), 1, -1)
-    return _result(call, real, 3, call.input(0))
+        return converter(call)
+    return call.move_axis(converter(call.on(call.move_axis(call.input(0), -1, 1))), 1, -1)
 
 
 def _real_bias(call: Call, index: int, factor: float = 1) -> Tensor | None:
@@ -121,9 +151,9 @@ _CONTRIBUTED: dict[str, Converter] = {
     "DequantizeLinear": _dequantize,
     "QGemm": _gemm,
     "QLinearAdd": partial(_operator, partial(arithmetic.combined, ops.Add()), 2),
-    "QLinearAveragePool": partial(_operator, windows.average_pool, 1),
+    "QLinearAveragePool": partial(_operator, partial(_pool, windows.average_pool), 1),
     "QLinearConcat": _concat,
-    "QLinearGlobalAveragePool": partial(_operator, windows.global_average_pool, 1),
+    "QLinearGlobalAveragePool": partial(_operator, partial(_pool, windows.global_average_pool), 1),
     "QLinearLeakyRelu": partial(_operator, arithmetic.leaky_relu, 1),
     "QLinearMul": partial(_operator, partial(arithmetic.combined, ops.Mul()), 2),
     "QLinearSigmoid": partial(_operator, lambda call: call.apply(ops.Logistic(), call.input(0)), 1),
@@ -132,7 +162,7 @@ _CONTRIBUTED: dict[str, Converter] = {
     "QuantizeLinear": _quantize,
 }
 CONVERTERS: dict[str, Converter] = {
-    "DequantizeLinear": _dequantize,
+    "DequantizeLinear": _dequantize_linear,
     "QLinearConv": _convolution,
     "QLinearMatMul": partial(_operator, layers.matmul, 2),
     "QuantizeLinear": _quantize,

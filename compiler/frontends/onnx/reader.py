@@ -14,6 +14,7 @@ from microkiln.compiler.frontends.onnx import (
     fallbacks,
     layers,
     movement,
+    powers,
     quantization,
     recurrent,
     resize,
@@ -21,9 +22,18 @@ from microkiln.compiler.frontends.onnx import (
 )
 from microkiln.compiler.frontends.onnx.builder import MALFORMED, MAX_VALUES, Call, Converter
 from microkiln.compiler.frontends.onnx.control import FLOWS
-from microkiln.compiler.frontends.onnx.declared import fixed_shape, sizes_of, tensor_of, type_name
+from microkiln.compiler.frontends.onnx.declared import (
+    fixed_shape,
+    require_shape,
+    require_tensor,
+    require_type,
+    sizes_of,
+    tensor_of,
+    type_name,
+)
 from microkiln.compiler.frontends.onnx.file import inputs_of, kind_of, read_names
 from microkiln.compiler.frontends.onnx.stored import Store
+from microkiln.compiler.frontends.onnx.understood import Opsets, attributes_of, require_all_read
 from microkiln.compiler.frontends.ports import given_shapes
 from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, Port, SourceOp, Span
 from microkiln.compiler.ir.tensor import Shape, Tensor, TensorType
@@ -34,29 +44,22 @@ from microkiln.compiler.ops.quantized import QUANTIZED
 
 CONVERTERS: dict[str, Converter] = {
     name: converter
-    for family in (arithmetic, dynamic, layers, movement, quantization, recurrent, resize, windows)
+    for family in (arithmetic, dynamic, layers, movement, powers, quantization, recurrent, resize, windows)
     for name, converter in family.CONVERTERS.items()
 }
-_OLDEST_OPSET = 7
 
 
 class Reader:
     def __init__(self, model: Any, store: Store) -> None:
-        self.model, self.store = model, store
-        versions = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
-        if not versions:
-            raise InvalidGraph("not an ONNX model (it names no opset)")
-        self.opset = versions[0]
-        if self.opset < _OLDEST_OPSET:
-            raise InvalidGraph(
-                f"its opset {self.opset} is older than {_OLDEST_OPSET}; convert it with onnx.version_converter"
-            )
+        self.model, self.store, self.opsets = model, store, Opsets(model)
+        self.opset = self.opsets.standard
         self.stored = {proto.name: proto for proto in model.graph.initializer}
         self.declared = {entry.name: entry.type for entry in (*model.graph.value_info, *model.graph.output)}
         self.tensors: dict[str, Tensor | None] = {}  # None for what follows from a refused node, in an unknown shape
         self.nodes: list[Node] = []
         self.read_names = set(read_names(model.graph)) - {""}
         self.dequantized: set[Tensor] = set()
+        self.shifted: set[Tensor] = set()
         self.in_dynamic_layers = dynamic.in_layers(model.graph)
         self.scaling: dict[str, list[Any]] = {}  # the nodes that name a scale for a tensor
         for proto in model.graph.node:
@@ -77,9 +80,18 @@ class Reader:
         for index, proto in enumerate(self.model.graph.node):
             self.read(proto, SourceOp(index, kind_of(proto)))
         outputs = tuple(map(self.output, self.model.graph.output))
+        if not any(isinstance(node.op, Opaque) for node in self.nodes):
+            is_resized = any(port.tensor.shape != shape for port, shape in shapes.items())
+            has_open_batch = any(0 in port.tensor.shape for port in ranked)
+            for entry, port in zip(self.model.graph.output, outputs, strict=True):
+                if port.tensor in self.shifted:
+                    raise InvalidGraph(f"its output {entry.name!r} is uint16, which is not supported")
+                require_type(entry, port.tensor.type.dtype)
+                require_shape(entry, port.tensor.shape, has_open_batch=has_open_batch, is_resized=is_resized)
         return Graph(inputs, outputs, tuple(self.nodes), name, self.store.digest.hexdigest())
 
     def input(self, entry: Any, given: Shape | None) -> Port:
+        require_tensor(entry)
         shape = fixed_shape(entry) if given is None else given
         if math.prod(shape) > MAX_VALUES:
             raise InvalidGraph(f"input {entry.name!r} is {list(shape)}, above the limit of {MAX_VALUES:,} values")
@@ -101,8 +113,6 @@ class Reader:
             tensor = self.tensor(entry.name) or Tensor(entry.name, TensorType(wanted, ()))
         except InvalidNode as reason:
             raise InvalidGraph(f"output {entry.name!r}: {reason}") from None
-        if entry.type.tensor_type.elem_type and wanted != tensor.type.dtype:
-            raise InvalidGraph(f"its output {entry.name!r} is {wanted}, which is not supported")
         return Port(entry.name, tensor)
 
     def tensor(self, name: str) -> Tensor | None:
@@ -123,7 +133,8 @@ class Reader:
                 require(kind in CONVERTERS or kind in FLOWS, "this operator is not supported")
                 self.tensors |= self.expected(proto, inputs)
                 return
-            is_flow = kind in FLOWS
+            if (is_flow := kind in FLOWS) or kind in CONVERTERS or kind in fallbacks.FOLDED:
+                self.opsets.require_known(proto)
             results = self.flow(proto, inputs, source) if is_flow else self.convert(proto, kind, inputs, span)
             unread = self.read_names.isdisjoint(proto.output[len(results) :])
             require(unread, f"only its first {'output is' if len(results) == 1 else 'outputs are'} supported")
@@ -138,7 +149,7 @@ class Reader:
     def convert(self, proto: Any, kind: str, inputs: Sequence[Tensor | None], span: Span) -> Sequence[Tensor]:
         try:
             require(kind in CONVERTERS, "this operator is not supported")
-            attributes = {entry.name: self.store.attribute(entry) for entry in proto.attribute}
+            attributes = {name: self.store.attribute(entry) for name, entry in attributes_of(proto).items()}
             call = Call(
                 proto.output[0],
                 span,
@@ -149,8 +160,11 @@ class Reader:
                 self.opset,
                 len(proto.output),
                 self.dequantized,
+                self.shifted,
             )
-            results = CONVERTERS[kind](call)
+            is_plain, converter = self.shifted.isdisjoint(inputs), CONVERTERS[kind]
+            results = converter(call) if is_plain else quantization.on_uint16(proto.op_type, converter, call)
+            require_all_read(proto, call)
         except MALFORMED as error:
             raise InvalidNode(f"its attributes or inputs are malformed ({error})") from None
         except InvalidNode:
@@ -162,14 +176,15 @@ class Reader:
         return [results] if isinstance(results, Tensor) else results
 
     def flow(self, proto: Any, inputs: Sequence[Tensor | None], source: SourceOp) -> Sequence[Tensor | None]:
-        bodies = {each.name: partial(self.body, each.g, source) for each in proto.attribute}
-        call = Call(
-            proto.output[0] if proto.output else "", frozenset([source]), self.nodes, self.store.allowance, inputs
-        )
+        bodies = {name: partial(self.body, entry.g, source) for name, entry in attributes_of(proto).items()}
+        name = proto.output[0] if proto.output else ""
+        call = Call(name, frozenset([source]), self.nodes, self.store.allowance, inputs, bodies)
         try:
-            return FLOWS[proto.op_type](call, bodies)
+            results = FLOWS[proto.op_type](call, bodies)
         except MALFORMED as error:
             raise InvalidNode(f"its attributes or inputs are malformed ({error})") from None
+        require_all_read(proto, call)
+        return results
 
     def body(self, graph: Any, source: SourceOp, arguments: Sequence[Tensor]) -> list[Tensor]:
         """Its nodes join the main graph's. The first that is refused stands for them all."""
@@ -186,6 +201,7 @@ class Reader:
                     raise InvalidNode(f"the {kind_of(proto)} inside it is refused, since {op.reason}")
             results = [self.tensor(entry.name) for entry in graph.output]
         require(all(results), "it follows a refused operator")
+        require(self.shifted.isdisjoint(results), "it gives uint16 values; dequantise or cast them first")
         return list(filter(None, results))
 
     @contextmanager

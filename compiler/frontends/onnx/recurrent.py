@@ -19,10 +19,12 @@ Direction = Callable[[Call, int, Tensor, Sequence[Tensor]], Sequence[Tensor]]
 
 
 def _recurrent(run: Direction, state_count: int, call: Call) -> list[Tensor]:
-    is_batch_first, direction = bool(call.get("layout")), call.get("direction", "forward")
+    is_batch_first = bool(call.choice("layout", 0, 1))
+    direction = call.choice("direction", "forward", "reverse", "bidirectional")
     data, (count, _, units) = call.move_axis(call.input(0), is_batch_first, 0), call.input(2).shape
     steps, batches, _ = data.shape
     require(count == 1 + (direction == "bidirectional"), f"it has weights for {count} directions")
+    require(call.get("hidden_size", units) == units, f"its hidden_size is not the {units} of its weights")
     require(set(call.integers("sequence_lens", 4)) <= {steps}, "its sequences differ in length")
     require("clip" not in call.attributes, "it clips its gates")
     zeros = call.filled((count, batches, units))

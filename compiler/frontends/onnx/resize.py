@@ -17,12 +17,17 @@ from microkiln.compiler.ops.resize import ResizeBilinear
 
 _MAX_PLACES = 2**20  # along an axis
 _STEPS_PER_PLACE = 32
+_TIE = 1e-6  # as in onnxruntime, a place this close to half-way is a tie that float32 has missed
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.where(_is_tie(x), np.floor(x), np.rint(x)),
+    "round_prefer_ceil": lambda x: np.where(_is_tie(x), np.ceil(x), np.rint(x)),
 }
+
+
+def _is_tie(places: Array) -> Array:
+    return np.asarray(np.abs(places - np.floor(places) - 0.5) <= _TIE)
 
 
 def _resize(call: Call) -> Tensor:
@@ -34,6 +39,8 @@ def _resize(call: Call) -> Tensor:
     places: list[Array] = [np.arange(size, dtype=np.float32) for size in data.shape]
     axes = [axis_of(axis, len(places)) for axis in call.get("axes", []) or range(len(places))]
     scales = call.numbers("scales", 1 if call.opset < 11 else 2)
+    coordinates = call.get("coordinate_transformation_mode", "asymmetric" if call.opset < 11 else "half_pixel")
+    rounding = call.choice("nearest_mode", "round_prefer_floor", *_ROUNDINGS)
     for axis, given in zip(axes, scales or call.integers("sizes", 3), strict=True):
         before = np.float32(data.shape[axis])
         after, scale = (
@@ -43,12 +50,10 @@ def _resize(call: Call) -> Tensor:
         require_size([after], _MAX_PLACES)
         call.allowance.spend(WORK, _STEPS_PER_PLACE * max(data.shape[axis], after))
         if scale != 1:
-            places[axis] = _positions(call, data.shape[axis], after, scale)
+            places[axis] = _positions(coordinates, data.shape[axis], after, scale)
             if mode == "nearest":
                 oldest = "ceil" if scale < 1 else "floor"
-                places[axis] = _ROUNDINGS[
-                    call.get("nearest_mode", oldest if call.opset < 11 else "round_prefer_floor")
-                ](places[axis])
+                places[axis] = _ROUNDINGS[oldest if call.opset < 11 else rounding](places[axis])
             places[axis] = places[axis].clip(0, before - 1)
     changed = {axis for axis, size in enumerate(data.shape) if not np.array_equal(places[axis], np.arange(size))}
     if len(places) in (3, 4) and changed <= {2, 3}:
@@ -62,16 +67,16 @@ def _resize(call: Call) -> Tensor:
     return data
 
 
-def _positions(call: Call, before: int, after: int, scale: np.float32) -> Array:
-    mode = call.get("coordinate_transformation_mode", "asymmetric" if call.opset < 11 else "half_pixel")
+def _positions(mode: str, before: int, after: int, scale: np.float32) -> Array:
     steps = np.arange(after, dtype=np.float32)
     centred = (steps + 0.5) / scale - 0.5
+    offset = before / 2 * (1 - after / (scale * before))
     choices: dict[str, Array] = {
         "asymmetric": steps / scale,
         "align_corners": steps * (before - 1) / max(after - 1, 1),
         "half_pixel": centred,
         "pytorch_half_pixel": centred * (after > 1),
-        "half_pixel_symmetric": centred + before / 2 * (1 - after / (scale * before)),
+        "half_pixel_symmetric": (offset + (steps.astype(np.float64) + 0.5) / scale - 0.5).astype(np.float32),
         "tf_half_pixel_for_nn": (steps + 0.5) / scale,
     }
     require(mode in choices, f"its coordinate mode {mode!r} is not supported")

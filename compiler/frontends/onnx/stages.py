@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from microkiln.compiler.frontends.onnx import dynamic
+from microkiln.compiler.frontends.onnx.curves import with_erf_expanded
 from microkiln.compiler.frontends.onnx.file import kind_of, parse
-from microkiln.compiler.frontends.onnx.fusion import fused, with_erf_expanded
+from microkiln.compiler.frontends.onnx.fusion import fused
 from microkiln.compiler.frontends.onnx.integers import in_integers
 from microkiln.compiler.frontends.onnx.reader import Reader
 from microkiln.compiler.frontends.onnx.stored import Store

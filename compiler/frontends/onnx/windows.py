@@ -30,20 +30,33 @@ def _pair(values: Sequence[int], default: int = 1) -> Pair:
     return rows, columns
 
 
+def _listed(call: Call, attribute: str, per_axis: int = 1) -> list[int]:
+    values, count = call.get(attribute, []), per_axis * (len(call.input(0).shape) - 2)
+    require(len(values) in (0, count), f"its attribute {attribute} has {len(values)} values, not {count}")
+    return list(values)
+
+
 def _listed_padding(call: Call) -> list[Pair]:
-    pads = call.get("pads", [])
+    pads = _listed(call, "pads", 2)
     return list(zip(_pair(pads[: len(pads) // 2], 0), _pair(pads[len(pads) // 2 :], 0), strict=True))
 
 
+def _padding_mode(call: Call) -> str:
+    return str(call.choice("auto_pad", "NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"))
+
+
+def _filters(call: Call) -> Tensor:
+    weights, taps = call.input(1), _listed(call, "kernel_shape")
+    require(taps in ([], list(weights.shape[2:])), f"its kernel_shape {taps} is not that of {list(weights.shape)}")
+    return as_image(call, weights)
+
+
 def _axes(call: Call, image: Tensor, taps: Sequence[int]) -> list[Axis]:
-    strides, dilations, mode = (
-        _pair(call.get("strides", [])),
-        _pair(call.get("dilations", [])),
-        call.get("auto_pad", ""),
-    )
+    strides, dilations = _pair(_listed(call, "strides")), _pair(_listed(call, "dilations"))
+    mode, margins = _padding_mode(call), _listed_padding(call)
     require(min(strides) > 0, f"its stride {list(strides)} is not positive")
     axes = list(map(Axis, image.shape[1:3], taps, strides, dilations))
-    margins = [(0, 0)] * 2 if mode == "VALID" else _listed_padding(call)
+    margins = [(0, 0)] * 2 if mode == "VALID" else margins
     if mode.startswith("SAME"):
         margins = [axis.same_padding() if mode == "SAME_UPPER" else axis.same_padding()[::-1] for axis in axes]
     return [replace(axis, before=before, after=after) for axis, (before, after) in zip(axes, margins, strict=True)]
@@ -58,7 +71,7 @@ def _bias(call: Call, channels: int) -> Tensor:
 
 
 def convolution(call: Call) -> Tensor:
-    image, weights = as_image(call, call.input(0)), as_image(call, call.input(1))
+    image, weights = as_image(call, call.input(0)), _filters(call)
     (channels, *taps, depth), groups = weights.shape, call.get("group", 1)
     require(depth * groups == image.shape[3], f"its {groups} groups of {depth} do not fit {image.shape[3]} channels")
     rows, columns = _axes(call, image, taps)
@@ -70,8 +83,8 @@ def convolution(call: Call) -> Tensor:
 
 def _transposed_convolution(call: Call) -> Tensor:
     image, weights = as_image(call, call.input(0)), _dense_filters(call)
-    strides, extras = _pair(call.get("strides", [])), _pair(call.get("output_padding", []), 0)
-    mode, wanted = call.get("auto_pad", ""), _pair(call.get("output_shape", []))
+    strides, extras = _pair(_listed(call, "strides")), _pair(_listed(call, "output_padding"), 0)
+    mode, wanted = _padding_mode(call), _pair(call.get("output_shape", []))
     padding, taken = list[int](), [range(image.shape[0])]
     for axis, (before, after) in enumerate(_listed_padding(call)):
         size, taps = image.shape[axis + 1], weights.shape[axis + 1]
@@ -91,8 +104,8 @@ def _transposed_convolution(call: Call) -> Tensor:
 
 def _dense_filters(call: Call) -> Tensor:
     """Those of a ConvTranspose, with zeros for other groups' channels and between dilated taps."""
-    weights, groups = call.transpose(as_image(call, call.input(1)), (3, 1, 2, 0)), call.get("group", 1)
-    if (dilation := _pair(call.get("dilations", []))) != (1, 1):
+    weights, groups = call.transpose(_filters(call), (3, 1, 2, 0)), call.get("group", 1)
+    if (dilation := _pair(_listed(call, "dilations"))) != (1, 1):
         (channels, rows, columns, depth), (down, across) = weights.shape, dilation
         spread = ops.Pad((0,) * 6, (0, 0, down - 1, 0, across - 1, 0), 0)
         weights = call.apply(spread, call.reshape(weights, (channels, rows, 1, columns, 1, depth)))
@@ -111,12 +124,12 @@ def _dense_filters(call: Call) -> Tensor:
 
 
 def _pool(kind: type[ops.MaxPool2D | ops.AveragePool2D], call: Call) -> Tensor:
-    image, size = as_image(call, call.input(0)), _pair(call.get("kernel_shape", []))
+    image, size = as_image(call, call.input(0)), _pair(_listed(call, "kernel_shape"))
     require(call.get("kernel_shape", []), "its kernel_shape is missing")
     rows, columns = _axes(call, image, size)
     require(rows.dilation == columns.dilation == 1, "it is dilated")
     extras = [_ceiling(axis) if call.get("ceil_mode") else 0 for axis in (rows, columns)]
-    if call.get("count_include_pad") and any(_padding(rows, columns)):
+    if kind is ops.AveragePool2D and call.get("count_include_pad") and any(_padding(rows, columns)):
         image = call.apply(ops.Pad((0, rows.before, columns.before, 0), (0, rows.after, columns.after, 0), 0), image)
         rows, columns = (replace(axis, before=0, after=0) for axis in (rows, columns))
     padding = rows.before, rows.after + extras[0], columns.before, columns.after + extras[1]

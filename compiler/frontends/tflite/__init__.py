@@ -2,7 +2,7 @@
 
 import hashlib
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from microkiln.compiler.frontends import limits
@@ -16,6 +16,7 @@ from microkiln.compiler.frontends.tflite.variables import Variables
 from microkiln.compiler.ir.graph import Graph, Port, SourceOp, joint_span
 from microkiln.compiler.ir.tensor import Shape
 from microkiln.compiler.ir.verifier import InvalidGraph
+from microkiln.compiler.ops import Opaque
 
 
 def read_tflite(content: bytes, name: str, input_shapes: Mapping[str, Shape], custom_operators: bool) -> Graph:
@@ -38,6 +39,8 @@ def _graph(context: Context, name: str, input_shapes: Mapping[str, Shape]) -> Gr
     inputs, plan = _inputs(file, main, input_shapes), dict(enumerate(_vela_plan(file, main)))
     sources = [SourceOp(index, file.operator_name(each)) for index, each in enumerate(main.operators)]
     nodes = tuple(node for each in sources for node in main.read(each.index, frozenset([each]), plan.get(each.index)))
+    if not any(isinstance(node.op, Opaque) for node in nodes):
+        _check_outputs(file, main)
     digest, folded = hashlib.sha256(file.content).hexdigest(), frozenset(sources) - joint_span(nodes)
     return Graph(inputs, _ports(file, main, "Outputs"), nodes, name, digest, main.variables.states(), folded)
 
@@ -63,6 +66,26 @@ def _inputs(file: File, main: Subgraph, input_shapes: Mapping[str, Shape]) -> tu
         elif (-1, 1) in zip(signature[1:], port.tensor.shape[1:], strict=False):
             raise InvalidGraph(f"input {port.name!r} has the open shape {signature}; fix it with --input-shapes")
     return _ports(file, main, "Inputs")
+
+
+def _check_outputs(file: File, main: Subgraph) -> None:
+    """A stored shape is stale where the converter did not know it, or where other inputs or a loop change it."""
+    inputs = file.numbers(main.table, "Inputs")
+    is_resized = any(main.tensor(index).shape != file.tensor(main.table, index).shape for index in inputs)
+    is_resized |= "WHILE" in map(file.operator_name, main.operators)
+    for port, index in zip(_ports(file, main, "Outputs"), file.numbers(main.table, "Outputs"), strict=True):
+        said, found = file.tensor(main.table, index).type, port.tensor.type
+        signature = file.numbers(main.table.Tensors(index), "ShapeSignature")
+        if said.dtype != found.dtype or not (is_resized or _may_be(said.shape, signature, found.shape)):
+            raise InvalidGraph(f"its output {port.name!r} is declared as {said}, but its operators make {found}")
+
+
+def _may_be(stored: Shape, signature: Sequence[int], found: Shape) -> bool:
+    """Converters store no shape for an open rank, and 1 for an open size. Old ones write no signature to say so."""
+    if len(stored) != len(found):
+        return all(size == 1 for size in stored) or [n for n in stored if n != 1] == [n for n in found if n != 1]
+    declared = signature if len(signature) == len(stored) else [-1 if size == 1 else size for size in stored]
+    return all(said in (-1, size) for said, size in zip(declared, found, strict=True))
 
 
 def _vela_plan(file: File, main: Subgraph) -> list[Allocation]:

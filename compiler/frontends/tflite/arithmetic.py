@@ -99,6 +99,12 @@ def _arithmetic(kind: type[binary.Arithmetic], entry: Entry, options: Any, activ
     return _plain(kind(activation), entry)
 
 
+def _dequantize(entry: Entry) -> Converted:
+    """A constant with blockwise scales is in floats already."""
+    data = entry.input(0)
+    return ops.Reshape(data.shape) if data.is_constant and data.type.dtype == "float32" else ops.Dequantize(), (data,)
+
+
 def _softmax(entry: Entry) -> Converted:
     return ops.Softmax(entry.required_options(tflite.SoftmaxOptions).Beta()), (entry.input(0),)
 
@@ -149,7 +155,7 @@ def _plain(op: Operator, entry: Entry) -> Converted:
 
 
 _PLAIN: tuple[type[Operator], ...] = (
-    *(ops.Abs, ops.Dequantize, ops.HardSwish, ops.Logistic, ops.Quantize, ops.Tanh),
+    *(ops.Abs, ops.HardSwish, ops.Logistic, ops.Quantize, ops.Tanh),
     *(ops.Relu, ops.Relu0To1, ops.Relu6, ops.ReluN1To1),
     *(ops.Maximum, ops.Minimum, binary.Prelu, binary.SquaredDifference, sums.AddN),
     *(division.FloorDiv, division.FloorMod, division.Pow),
@@ -169,6 +175,7 @@ CONVERTERS: dict[str, Callable[[Entry], Converted]] = {
     **{kind.name: partial(_reduction, kind) for kind in _REDUCTIONS},
     "BATCH_MATMUL": _batch_matmul,
     "CUMSUM": _cumsum,
+    "DEQUANTIZE": _dequantize,
     "GELU": _gelu,
     "L2_NORMALIZATION": _l2_normalization,
     "LEAKY_RELU": _leaky_relu,

@@ -38,33 +38,45 @@ def unknown(name: str, entry: Entry) -> list[Node]:
 
 
 def _raw(entry: Entry) -> bytes:
+    require(entry.table.LargeCustomOptionsOffset() <= 1, "its options are stored after the flatbuffer")
     return bytes(entry.file.numbers(entry.table, "CustomOptions"))
 
 
-def _options(entry: Entry) -> Mapping[str, float]:
-    """The numbers in its FlexBuffers map."""
+def _options(entry: Entry) -> Mapping[str, float | None]:
+    """Its FlexBuffers map, with None for what is not a number."""
     if not (raw := _raw(entry)):
         return {}
     require(len(raw) <= _MAX_OPTION_BYTES, f"its options have {len(raw):,} bytes")
+    require(not entry.table.CustomOptionsFormat(), "its options are not a FlexBuffers map")
     try:
         stored = flexbuffers.GetRoot(raw).AsMap
         pairs = [(key.AsKey, value) for key, value in zip(stored.Keys, stored.Values, strict=True)]
-        return {key: value.Value for key, value in pairs if value.IsNumeric or value.IsBool}
+        return {key: value.Value if value.IsNumeric or value.IsBool else None for key, value in pairs}
     except (struct.error, ValueError, TypeError, LookupError):
         raise InvalidNode("its options are not a FlexBuffers map") from None
 
 
-def _option(options: Mapping[str, float], name: str, kind: Any = int) -> Any:
-    require(name in options, f"its option {name} is missing")
-    require(abs(options[name]) < 2**63, f"its option {name} is {options[name]}")
-    return float(np.float32(options[name])) if kind is float else kind(options[name])
+def _option(entry: Entry, name: str, kind: Any = int) -> Any:
+    entry.read_options.add(name)
+    if (value := _options(entry).get(name)) is None:
+        raise InvalidNode(f"its option {name} is missing")
+    require(abs(value) < 2**63, f"its option {name} is {value}")
+    return float(np.float32(value)) if kind is float else kind(value)
 
 
 def _configured(kind: type[_Op], entry: Entry, **known: int) -> _Op:
     """Its attributes are the options of the same names."""
-    options = {**_options(entry), **known}
-    wanted = [each for each in dataclasses.fields(kind) if each.name in options or each.default is dataclasses.MISSING]
-    return kind(**{each.name: _option(options, each.name, each.type) for each in wanted})
+    options, fields = _options(entry), (each for each in dataclasses.fields(kind) if each.name not in known)
+    wanted = [each for each in fields if each.name in options or each.default is dataclasses.MISSING]
+    return kind(**{each.name: _option(entry, each.name, each.type) for each in wanted}, **known)
+
+
+def _with_all_options(expand: Callable[[Entry], list[Node]], entry: Entry) -> list[Node]:
+    """TensorFlow adds the type of the input as T, and its own notes under names that start with an underscore."""
+    nodes = expand(entry)
+    for name in _options(entry):
+        require(name in (*entry.read_options, "T") or name.startswith("_"), f"its option {name} is not supported")
+    return nodes
 
 
 def _plain(kind: type[Operator], entry: Entry, **known: int) -> list[Node]:
@@ -115,13 +127,13 @@ def _spectral_subtraction(entry: Entry) -> list[Node]:
 
 
 def _channels(entry: Entry) -> Tensor:
-    found, wanted = vector_length(entry.input(0)), _option(_options(entry), "num_channels")
+    found, wanted = vector_length(entry.input(0)), _option(entry, "num_channels")
     require(found == wanted, f"its input has {found} channels, not {wanted}")
     return entry.input(0)
 
 
 def _delay(entry: Entry) -> list[Node]:
-    data, delay = entry.input(0), _option(_options(entry), "delay_length")
+    data, delay = entry.input(0), _option(entry, "delay_length")
     require(delay >= 0, f"its delay_length is {delay}")
     length, axis = last_length(data), len(data.shape) - 1
     if delay == 0:
@@ -142,7 +154,8 @@ def _circular_buffer(entry: Entry) -> list[Node]:
         f"its input {list(data.shape)} is not one slot of its output {list(shape)}",
     )
     # Without the option, TensorFlow Lite Micro takes only these lengths to have a stride of 1.
-    stride = max(_options(entry).get("cycles_max", 0), 0) or (1 if shape[1] in (5, 13, 25) else 2)
+    given = _option(entry, "cycles_max") if "cycles_max" in _options(entry) else 0
+    stride = max(given, 0) or (1 if shape[1] in (5, 13, 25) else 2)
     require(stride == 1, f"it lets only one run in {stride} go on; only a cycles_max of 1 is supported")
     if shape[1] == 1:
         return [Node(Reshape(shape), (data,), tuple(entry.outputs))]
@@ -178,7 +191,7 @@ _PLAIN = (
     spectrum.SignalWindow,
 )
 
-EXPANSIONS: dict[str, Callable[[Entry], list[Node]]] = {
+_EXPANSIONS: dict[str, Callable[[Entry], list[Node]]] = {
     **{f"CUSTOM:{kind.name}": partial(_plain, kind) for kind in _PLAIN},
     "CUSTOM:CIRCULAR_BUFFER": _circular_buffer,
     "CUSTOM:SignalDelay": _delay,
@@ -188,3 +201,4 @@ EXPANSIONS: dict[str, Callable[[Entry], list[Node]]] = {
     "CUSTOM:SignalOverlapAdd": _overlap_add,
     "CUSTOM:SignalStacker": _stacker,
 }
+EXPANSIONS = {name: partial(_with_all_options, expand) for name, expand in _EXPANSIONS.items()}

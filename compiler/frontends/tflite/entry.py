@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,17 @@ _ACTIVATIONS: dict[int, Activation] = {
 }
 
 
+class _Watched:
+    """A table of options that notes which of its fields are asked for."""
+
+    def __init__(self, table: Any, asked: set[str]) -> None:
+        self._table, self._asked = table, asked
+
+    def __getattr__(self, name: str) -> Any:
+        self._asked.add(name.removesuffix("Length"))
+        return getattr(self._table, name)
+
+
 @dataclass(frozen=True)
 class Entry(Operands):
     """An operator as the file has it."""
@@ -41,6 +52,8 @@ class Entry(Operands):
     allocation: Allocation | None  # in a file from Vela
     variables: Variables  # an input that the file marks as a variable is one of these
     custom_operators: bool = False  # whether an unknown one becomes a function for the user to supply
+    read_inputs: set[int] = field(default_factory=set)
+    read_options: set[str] = field(default_factory=set)
 
     def options(self, kind: Any) -> Any:
         """The options table, or None."""
@@ -49,7 +62,7 @@ class Entry(Operands):
             return None
         options = kind()
         options.Init(stored.Bytes, stored.Pos)
-        return options
+        return _Watched(options, self.read_options)
 
     def required_options(self, kind: Any) -> Any:
         options = self.options(kind)

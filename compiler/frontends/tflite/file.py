@@ -1,6 +1,7 @@
 """The tables and tensors of a .tflite file, as they are stored."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import tflite
 from flatbuffers.number_types import Int32Flags
 
 from microkiln.compiler.frontends import limits
+from microkiln.compiler.frontends.tflite.blocks import with_details
+from microkiln.compiler.frontends.tflite.fields import field_after, unknown_field
 from microkiln.compiler.ir.tensor import Array, Quantization, Shape, Tensor, TensorType
 from microkiln.compiler.ir.verifier import InvalidGraph
 
@@ -21,8 +24,11 @@ _TYPE_NAMES = {code: name.lower() for code, name in enum_names(tflite.TensorType
 _INDEX_VECTORS = enum_names(tflite.SparseIndexVector)
 _EMPTY = np.zeros(0, np.uint8)
 _BUILTIN_CODE_SLOT = 10
+_SCHEMA_VERSION = 3
+_TENSOR_SLOTS = 10  # the next names a file with its data
 _TABLE_FIELDS = 10  # what a table counts as
 _FIELD_CHARACTERS = 16
+_BYTES_TO_WIDEN = 12  # for each value with a blockwise scale
 _SCALE_BYTES = 64  # of a scale and its zero point in memory
 
 
@@ -33,6 +39,8 @@ class File:
         self.content = content
         self.model = tflite.Model.GetRootAs(content)
         self.allowance = limits.Allowance()
+        if (version := self.model.Version()) > _SCHEMA_VERSION:
+            raise InvalidGraph(f"its schema has version {version}; only {_SCHEMA_VERSION} is supported")
 
     def elements(self, table: Any, field: str) -> list[Any]:
         self.allowance.spend(limits.FIELDS, _TABLE_FIELDS * (count := getattr(table, f"{field}Length")()))
@@ -49,8 +57,11 @@ class File:
     def subgraph(self, index: int) -> Any:
         return _element(self.model, "Subgraphs", index, "subgraph")
 
+    def operator_code(self, entry: Any) -> Any:
+        return _element(self.model, "OperatorCodes", entry.OpcodeIndex(), "operator code")
+
     def operator_name(self, entry: Any) -> str:
-        code = _element(self.model, "OperatorCodes", entry.OpcodeIndex(), "operator code")
+        code = self.operator_code(entry)
         # Some tools fill only the newer of the two fields, which `BuiltinCode` ignores where it is below 127.
         number = max(code._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags), code.DeprecatedBuiltinCode())
         if number == tflite.BuiltinOperator.CUSTOM:
@@ -65,7 +76,19 @@ class File:
         return _vector(buffer, "Data")
 
     def tensor(self, subgraph: Any, index: int) -> Tensor:
-        """A constant that is sparse comes dense, and one of int4 comes as int8."""
+        """A constant that is sparse comes dense, one of int4 as int8, and one with blockwise scales as float32."""
+        tensor, entry = self._stored(subgraph, index), subgraph.Tensors(index)
+        where, given = f"tensor {tensor.name!r}", entry.Quantization()
+        if (number := field_after(entry._tab, _TENSOR_SLOTS)) == _TENSOR_SLOTS:
+            raise InvalidGraph(f"{where} has its data in another file; convert the model with its weights inside")
+        if number or (given and unknown_field(given)):
+            raise InvalidGraph(f"{where} has a field of a newer schema, which is not supported")
+        if not (given and given.DetailsType()):
+            return tensor
+        self.allowance.spend(limits.CONSTANT_BYTES, _BYTES_TO_WIDEN * tensor.type.size)
+        return with_details(tensor, given, partial(self._stored, subgraph))
+
+    def _stored(self, subgraph: Any, index: int) -> Tensor:
         self.allowance.spend(limits.FIELDS, _TABLE_FIELDS)
         entry = _element(subgraph, "Tensors", index, "tensor")
         name, shape = self.text(entry.Name()) or f"tensor{index}", tuple(self.numbers(entry, "Shape"))
@@ -100,8 +123,10 @@ class File:
             return None
         self.allowance.spend(limits.CONSTANT_BYTES, _SCALE_BYTES * max(entry.ScaleLength(), entry.ZeroPointLength()))
         scales, zero_points = tuple(entry.ScaleAsNumpy().tolist()), tuple(_vector(entry, "ZeroPoint").tolist()) or (0,)
-        if len(scales) == 1:
+        if len(scales) == len(set(zero_points)) == 1:
             return Quantization(scales, zero_points[:1])
+        if len(scales) == 1:
+            raise InvalidGraph("a tensor has one scale but several zero points")
         zero_points = zero_points * len(scales) if len(zero_points) == 1 else zero_points
         return Quantization(scales, zero_points, entry.QuantizedDimension())
 

@@ -76,7 +76,9 @@ def _pad(entry: Entry) -> Converted:
 
 def _mirror_pad(entry: Entry) -> Converted:
     data, options = entry.input(0), entry.options(tflite.MirrorPadOptions)
-    symmetric = bool(options and options.Mode() == tflite.MirrorPadMode.SYMMETRIC)
+    mode = options.Mode() if options else tflite.MirrorPadMode.REFLECT
+    symmetric = mode == tflite.MirrorPadMode.SYMMETRIC
+    require(symmetric or mode == tflite.MirrorPadMode.REFLECT, f"its mode {mode} is unknown")
     return MirrorPad(*_margins(entry, 1, len(data.shape)), symmetric), (data,)
 
 

@@ -32,6 +32,8 @@ def _slice(entry: Entry) -> list[Node]:
 
 def _strided_slice(entry: Entry) -> list[Node]:
     data, options = entry.input(0), entry.required_options(tflite.StridedSliceOptions)
+    # Which of these matter depends on the others.
+    entry.read_options.update(("BeginMask", "EndMask", "ShrinkAxisMask", "Offset"))
     if not entry.input(1).is_constant and options.ShrinkAxisMask():
         return _indexed(entry, options)
     begins = entry.integers(1, "begin")
@@ -67,6 +69,7 @@ def _strided_slice(entry: Entry) -> list[Node]:
 def _indexed(entry: Entry, options: Any) -> list[Node]:
     """As `x[i]` and `x[:, i, j]` with computed indices. All other axes must be taken whole."""
     data, begins, output = entry.input(0), entry.input(1), entry.outputs[0]
+    entry.read_inputs.add(2)  # an index has no end
     strides = entry.integers(3, "strides", begins.type.size)
     named, dropped, ellipsis = (1 << len(strides)) - 1, options.ShrinkAxisMask(), options.EllipsisMask()
     whole = options.BeginMask() & options.EndMask() | ellipsis

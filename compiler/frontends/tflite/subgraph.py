@@ -12,8 +12,9 @@ from microkiln.compiler.frontends.tflite.allocation import Allocation
 from microkiln.compiler.frontends.tflite.entry import Entry
 from microkiln.compiler.frontends.tflite.file import File
 from microkiln.compiler.frontends.tflite.lists import list_writes
-from microkiln.compiler.frontends.tflite.operators import convert
+from microkiln.compiler.frontends.tflite.operators import NAMES, convert
 from microkiln.compiler.frontends.tflite.shapes import shaped
+from microkiln.compiler.frontends.tflite.understood import require_all_read, require_known
 from microkiln.compiler.frontends.tflite.variables import Variables
 from microkiln.compiler.ir.graph import InvalidNode, Node, Span
 from microkiln.compiler.ir.tensor import Tensor
@@ -102,7 +103,10 @@ class Subgraph:
         given = [None if index == -1 else self.tensor(index) for index in self.file.numbers(table, "Inputs")]
         stored = tuple(map(self.tensor, places))
         entry = Entry(self.file, table, given, stored, allocation, self.variables, self.context.custom_operators)
+        write, is_known = self._list_writes.get(position), name in NAMES or name in self.context.handlers
         try:
+            if is_known:
+                require_known(name, entry)
             if handler := self.context.handlers.get(name):
                 nodes, outputs = handler(self, entry)
                 require(len(outputs) == len(stored), f"it has {len(stored)} outputs, not {len(outputs)}")
@@ -112,13 +116,14 @@ class Subgraph:
                 nodes, outputs = [], [self._reshaped_spectrum(entry)]
             else:
                 settled = {t: self.variables.read(t) for t in given if t and t in self.variables}
-                write = self._list_writes.get(position)
                 drafts = (
                     write.nodes(list(map(self.value, write.operands)), stored[0]) if write else convert(name, entry)
                 )
                 nodes = _settle(drafts, settled, self.file.allowance, not self._widens_weights(name, entry, places))
                 self.variables.follow(settled)
                 outputs = [settled.get(tensor, tensor) for tensor in stored]
+            if is_known and not write:
+                require_all_read(entry)
         except InvalidNode as reason:
             return [Node(Opaque(str(reason)), tuple(filter(None, given)), stored, span)]
         self.tensors.update(zip(places, outputs, strict=True))

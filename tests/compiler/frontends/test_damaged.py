@@ -14,8 +14,8 @@ FILES = [path for path in sorted(CASES.glob("*.tflite")) if path.stat().st_size 
 
 @pytest.mark.parametrize("board", ["mps2-an386", "corstone-300"])
 def test_damaged_bytes_are_refused_or_compile(board):
-    compiled = [survives(mutated(FILES[seed % len(FILES)].read_bytes(), seed), board) for seed in range(60)]
-    assert 5 < sum(compiled) < 55
+    compiled = [survives(mutated(FILES[seed % len(FILES)].read_bytes(), seed), board) for seed in range(90)]
+    assert 5 < sum(compiled) < 85
 
 
 @needs_litert
