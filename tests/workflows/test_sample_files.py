@@ -175,3 +175,10 @@ def test_the_header_of_pandas_is_no_sample_and_a_sample_no_header(tmp_path):
         read(path, "float32", (1, 1))
     path.write_text("a,b,c,d\n0,1,2,3\n4,5,6,7\n")
     assert rows(read(path, "float32", (1, 4))) == [[0, 1, 2, 3], [4, 5, 6, 7]]
+
+
+def test_tables_must_agree_on_the_order_of_their_columns(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y,label\n1,2,0\n")
+    (tmp_path / "b.csv").write_text("label,y,x\n0,2,1\n")
+    with pytest.raises(Refusal, match=r"b\.csv: .* must be in the order x, y"):
+        read(tmp_path, "float32", (1, 2))

@@ -117,7 +117,9 @@ def test_rows_are_matched_by_their_ids(tmp_path):
             classes(THREE, truth)
 
 
-def test_a_limit_does_not_hide_a_shift():
+def test_a_limit_does_not_hide_a_shift(tmp_path):
+    with pytest.raises(Refusal, match="4 samples, but there are 3"):
+        classes(pictures(tmp_path / "set", "a.png", "b.png", "c.png"), "0\n2\n0\n1\n", limit=2)
     assert classes(THREE, "2\n0\n1\n", limit=2) == classes(THREE, "2\n0\n", limit=2) == [2, 0]
     with pytest.raises(Refusal, match=r"4 samples, but there are 3\. If its first 0 is the header"):
         classes(THREE, "0\n2\n0\n1\n", limit=2)
@@ -151,6 +153,14 @@ def test_labels_that_are_numbers(tmp_path):
         classes(THREE, [0, 3, 1], labels)
     with pytest.raises(Refusal, match="label of the classes 0 and 2"):
         classes(THREE, ["crane"] * 3, ["crane", "dog", "crane"])
+
+
+@pytest.mark.parametrize(
+    "lines",
+    ["cat,,/dog,,/eel,,", '"cat"/"dog"/"eel"', "sep=;/id;name/2.0;eel/0.0;cat/1.0;dog", "name,id/dog,1/eel,2/cat,0"],
+)
+def test_labels_from_a_spreadsheet(lines):
+    assert classes(THREE, ["eel", "cat", "dog"], lines.split("/")) == [2, 0, 1]
 
 
 def test_arrays_of_classes(tmp_path):

@@ -45,18 +45,20 @@ class SampleSet:
         self._converters = [Converter(port.tensor, f"{side} {index}") for index, port in enumerate(ports)]
         self._notes: dict[str, None] = {}
         self._tables: dict[bool, Path] = {}  # the first with only whole numbers, and the first with others
+        self._column_names = [port.name for port in ports]  # or else those of the last table
         self.columns = [Spool(port.tensor.type) for port in ports]
         self.files: dict[int, Path] = {}  # by their first samples
         self.counts: dict[Path, int] = {}  # how many each of those files has, whether or not all were taken
         self.folder: Path | None = None  # that the files were found in
-        self.total: int | None = 0  # how many were given, or None if the limit left some files unread
+        self.total = 0  # of the samples in those files, or in the arrays
+        self.unread = 0  # files that the limit left out
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 1
 
     @property
     def is_cut(self) -> bool:
-        return self.total is None or self.total > len(self)
+        return self.unread > 0 or self.total > len(self)
 
     @property
     def notes(self) -> list[str]:
@@ -77,21 +79,18 @@ class SampleSet:
         hints = misleading_names(self._ports, self._side)
         if not isinstance(given, str | os.PathLike):
             with refusing(f"the {self._side}s", hints):
-                self._count(self._add_sources(sources_of(given)))
+                self.total += self._add_sources(sources_of(given))
             return self
         self.folder = Path(given) if Path(given).is_dir() else None
         for path in sample_files(Path(given), self._note):
             if not self._room:
-                self.total = None
-                break
+                self.unread += 1
+                continue
             self.files[len(self)] = path
             with refusing(os.fspath(path), hints), ExitStack() as opened:
                 self.counts[path] = self._add_file(path, opened)
-            self._count(self.counts[path])
+            self.total += self.counts[path]
         return self
-
-    def _count(self, samples: int) -> None:
-        self.total = None if self.total is None else self.total + samples
 
     @property
     def _room(self) -> float:
@@ -169,6 +168,7 @@ class SampleSet:
                 f"a sample is {' and '.join(map(str, types))}, which is {size:,} values, but the file has {rows:,} "
                 f"row{'s' * (rows > 1)} of {width:,}. Give each sample a row, with no other columns but one named label"
             )
+        self._require_same_order(table.value_names)
         are_pixels = self._pixel_range is not None and self._values == "auto" and is_whole
         if self._values == "auto" and any(is_quantized(port.tensor) for port in self._ports):
             self._tables.setdefault(is_whole, table.path)
@@ -189,6 +189,11 @@ class SampleSet:
                 convert = converter.real if is_real else converter.stored
                 column.append(self._pixels(values, converter) if are_pixels else convert(values))
         return rows * width // size
+
+    def _require_same_order(self, names: list[str]) -> None:
+        if names != self._column_names and sorted(names) == sorted(self._column_names):
+            raise ValueError(f"columns go by position, so they must be in the order {', '.join(self._column_names)}")
+        self._column_names = names or self._column_names
 
     def _add_each(self, samples: Iterable[Array]) -> int:
         count = 0

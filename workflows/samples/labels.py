@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from itertools import dropwhile
 
 import numpy as np
 
@@ -9,23 +10,22 @@ from microkiln.compiler.ir.tensor import Array
 from microkiln.workflows.samples.tables import is_number, plain, to_number
 
 _SPELLINGS: tuple[Callable[[str], str], ...] = (str, plain, lambda name: " ".join(plain(name).casefold().split()))
-_NUMBERED = re.compile(r'"?([0-9]{1,9})"?[\s:,;]+(.+)')
+_NUMBER = r"(?P<number>\d{1,9}(\.0+)?([eE]\+\d\d)?)"
+_NUMBERED = (
+    re.compile(rf'"?{_NUMBER}"?[\s:,;|]++(?P<name>.+)'),
+    re.compile(rf'(?P<name>.+)[\t:,;|] *+"?{_NUMBER}"?'),
+)
 
 
 class Classes:
-    """`count` is None if the model does not tell. Each line has a name, perhaps after its number."""
+    """`count` is None if the model does not tell. Each line has a name, perhaps with its number."""
 
     def __init__(self, count: int | None, lines: Sequence[str] = ()) -> None:
         self.count = count
         self.names = [name for line in lines if (name := _cell(line))]
-        numbers = list(map(_whole, self.names))
-        found = [match for name in self.names if (match := _NUMBERED.fullmatch(name))]
-        listed = {int(match[1]): _cell(match[2]) for match in found}
-        # "1 euro" and "2 euro" are names, and "1 cat" and "2 dog" are numbered.
-        first = 0 if 0 in listed or len(set(listed.values())) < len(listed) else 1
-        if sorted(listed) == list(range(first, first + len(self.names))):
-            numbers, self.names = [*sorted(listed)], [listed[number] for number in sorted(listed)]
-            numbers = numbers if first else list(map(_whole, self.names))
+        listed = _numbered_names(self.names)
+        self.names = [listed[number] for number in sorted(listed)] or self.names
+        numbers = sorted(listed) if listed and 0 not in listed else list(map(_whole, self.names))
         self._by_number = {number: index for index, number in enumerate(numbers) if number is not None}
         self._by_spelling: list[dict[str, list[int]]] = [{} for _ in _SPELLINGS]
         for spelling, indices in zip(_SPELLINGS, self._by_spelling, strict=True):
@@ -78,6 +78,18 @@ class Classes:
     def _numbered(self, text: str) -> int | None:
         number = _whole(text)
         return number if number is not None and (self.count is None or number in range(self.count)) else None
+
+
+def _numbered_names(lines: Sequence[str]) -> dict[int, str]:
+    """Empty unless the lines below any titles have all the numbers from 0, or from 1."""
+    for pattern in _NUMBERED:
+        found = list(dropwhile(lambda match: not match, map(pattern.fullmatch, lines)))
+        listed = {int(float(match["number"])): _cell(match["name"]) for match in found if match}
+        # "1 cat" and "2 dog" are numbered. "1 euro" and "2 euro" are names, as are "none", "1 euro" and "2 cent".
+        first = int(0 not in listed and len(set(listed.values())) == len(lines))
+        if len(found) > 1 and sorted(listed) == list(range(first, first + len(found))):
+            return listed
+    return {}
 
 
 def _whole(text: str) -> int | None:

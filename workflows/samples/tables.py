@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -53,11 +54,19 @@ class Table:
     def has_ids(self) -> bool:
         return bool(self.header) and self.header[0].lower() in ("", "unnamed: 0", "id")
 
-    @property
+    @cached_property
     def may_start_with_header(self) -> bool:
         """Whether its first row is what pandas writes above a few unnamed columns."""
         first = [cells for _, cells in islice(self.rows(), 2)]
         return len(first) > 1 and len(self.header) != len(first[0]) and first[0] == _counting(len(first[0]))
+
+    @property
+    def value_names(self) -> list[str]:
+        return [name for at, name in enumerate(self.header) if at not in self._left_out]
+
+    @property
+    def _left_out(self) -> set[int | None]:
+        return {class_column(self.header), 0 if self.has_ids else None} - {None}
 
     def below_first_row(self) -> "Table":
         line, cells = next(self.rows())
@@ -73,8 +82,7 @@ class Table:
 
     def numbers(self) -> Iterator[Array]:
         """Each row, without its class or its id. All are as long as the first."""
-        left_out = {class_column(self.header), 0 if self.has_ids else None} - {None}
-        width, marks = None, _Marks(self.delimiter)
+        left_out, width, marks = self._left_out, None, _Marks(self.delimiter)
         for line, cells in self.rows():
             if len(cells) != (width := width or len(cells)):
                 raise ValueError(f"line {line} has {len(cells)} values, but line {self.first_line} has {width}")

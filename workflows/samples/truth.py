@@ -44,16 +44,15 @@ class TruthReader:
 
     def _in_order(self, classes: Array) -> Array:
         """With nothing but their order to go by, the numbers must agree."""
-        count, total = len(self._samples), self._samples.total
-        if total == 0:
+        samples = self._samples
+        if not (total := samples.total + samples.unread):
             raise ValueError("the samples are noise, which has no classes; give real ones with --input")
-        if len(classes) not in (count, total) and (total is not None or len(classes) < count):
+        may_be_more = samples.unread and samples.total > len(samples.counts)  # as the unread files may have several
+        if len(classes) not in (len(samples), total) and not (may_be_more and len(classes) > len(samples)):
             is_header = len(classes) - 1 == total and not classes[0]
             hint = ". If its first 0 is the header that pandas writes, delete it" * is_header
-            raise ValueError(
-                f"it gives the classes of {len(classes):,} samples, but there are {total or count:,}{hint}"
-            )
-        if (files := list(self._samples.counts)) != sorted(files):
+            raise ValueError(f"it gives the classes of {len(classes):,} samples, but there are {total:,}{hint}")
+        if (files := list(samples.counts)) != sorted(files):
             self._note("The truth names no files, so it was matched with them in natural order, with 2 before 10.")
         return classes
 

@@ -84,7 +84,7 @@ class TruthTable:
     def by_name(self, samples: SampleSet, note: Callable[[str], None]) -> list[str] | None:
         """Each sample's class, unless the table names none of their files."""
         columns = [index for index in range(min(self.width, _MAX_NAME_COLUMNS)) if index != self.class_column]
-        if len(samples.counts) == 1 and sum(samples.counts.values()) > 1:  # then a number is a row's, not 1.npy's
+        if len(samples.counts) == 1 and samples.total > 1:  # then a number is a row's, not 1.npy's
             columns = [index for index in columns if not all(map(tables.is_number, self.column(index)))]
         found = {index: names_of(samples.counts, samples.folder, self.column(index)) for index in columns}
 
@@ -116,7 +116,7 @@ class TruthTable:
     def by_id(self, samples: SampleSet) -> list[str] | None:
         """For samples that are the rows of one table or array. None if it has no ids."""
         classes, files = self.classes(), list(samples.counts)
-        if len(files) > 1 or (files and samples.total in (1, None) and is_recording(files[0])):
+        if len(files) > 1 or (files and samples.total == 1 and is_recording(files[0])):
             raise ValueError(f"it gives no class for {files[0]}; its first row is {','.join(self.rows[0])[:60]!r}")
         if (column := self._id_column()) is None:
             return None
