@@ -35,6 +35,8 @@ class Memory(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     cache_bytes: Count = 0  # of a cache or accelerator before it, in lines of that size
     npu_timing: MemoryTiming | None = None
     data_address: Address | None = None  # where loads find it, if `address` serves only instructions
+    ready_at_reset: bool = False  # although it is external, since a boot loader sets it up
+    mapped_as_normal: bool = False  # by the start-up code of any other platform, although its address makes it Device
 
     @property
     def is_writable(self) -> bool:
@@ -72,6 +74,7 @@ class Platforms(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     zephyr: Target | None = None
     zephyr_constants: Identifier | None = None  # memory regions, where the NPU does not reach Zephyr's usual ones
     zephyr_arena: Identifier | None = None
+    zephyr_npu: Identifier | None = None  # the label of its devicetree node, where Zephyr leaves that disabled
     arduino: Target | None = None
     platformio: Target | None = None
     pico_sdk: Target | None = None
@@ -160,20 +163,22 @@ class Board(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         assert self.npu
         may_use_both = pool == "constants" or self.npu.config.is_u65  # an Ethos-U55 cannot write through port 1
 
-        def port_to(memory: Memory) -> int | None:
+        def ports_to(memory: Memory) -> list[int]:
+            """The one to prefer comes first."""
             if pool != "constants" and not memory.is_writable:
-                return None
+                return []
             ports = sorted(memory.npu_ports, reverse=memory == self.constant_memory)
-            return next((port for port in ports if may_use_both or port == 0), None)
+            return [port for port in ports if may_use_both or port == 0]
 
         choices = self._choices(pool)
-        if (port := port_to(choices[-1])) is None:
-            reached = ", ".join(memory.name for memory in self.memories if port_to(memory) is not None) or "none"
+        if not (ports := ports_to(choices[-1])):
+            reached = ", ".join(memory.name for memory in self.memories if ports_to(memory)) or "none"
             raise Refusal(
                 "npu-unreachable",
                 f"the NPU cannot {'read' if pool == 'constants' else 'write'} {choices[-1].name} on {self.name}, "
                 f"so `{pool}` cannot be placed there; memories that would do: {reached}",
             )
+        port = next((each for each in ports if all(each in memory.npu_ports for memory in choices)), ports[0])
         if other := next((memory for memory in choices if port not in memory.npu_ports), None):
             raise Refusal(
                 "npu-unreachable", f"port {port} of the NPU does not reach {other.name}, one of the places for `{pool}`"

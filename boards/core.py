@@ -36,6 +36,7 @@ class Core(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     gcc_cpu: str | None = None  # where not every supported gcc knows its name
     gcc_fpu: str | None = None
     zig_fpu: str | None = None
+    mpu: Literal["armv7-m", "armv8-m"] | None = None  # None where code never makes an unaligned access
     timing: Timing | None = None
     stand_in: str | None = None  # the core to build for on unicorn, which cannot run this one's code
 

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeAlias, cast, get_args, get_type_hints
 import msgspec
 
 from microkiln.boards.board import Board, Memory, Place, Placement, Platforms, SecondCore
-from microkiln.boards.npu import Npu
+from microkiln.boards.npu import EventLink, Npu
 from microkiln.boards.rules import problems, suggestion
 from microkiln.boards.toml import parse_toml
 from microkiln.errors import Refusal
@@ -30,6 +30,7 @@ _TABLES: dict[str, type[msgspec.Struct]] = {
     "": Board,
     "memory": Memory,
     "npu": Npu,
+    "npu.event_link": EventLink,
     "place": Place,
     "platforms": Platforms,
     "second_core": SecondCore,

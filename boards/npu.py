@@ -11,12 +11,24 @@ from microkiln.boards.ethosu.memories import MemoryMode
 from microkiln.errors import Refusal
 
 
+class EventLink(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Renesas' interrupt unit. Each interrupt has a register, IELSRn, which selects an event and latches it."""
+
+    address: Annotated[int, msgspec.Meta(ge=0, lt=2**32, multiple_of=4)]  # of IELSR0
+    event: Annotated[int, msgspec.Meta(gt=0, lt=1024)]  # the NPU's
+
+    @property
+    def page(self) -> int:
+        return self.address & ~0xFFF
+
+
 class Npu(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     clock_hz: Annotated[int, msgspec.Meta(gt=0)]
     address: Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
     interrupt: Annotated[int, msgspec.Meta(ge=0, lt=480)]
     memory_mode: MemoryMode = MemoryMode.SHARED_SRAM
+    event_link: EventLink | None = None
 
     @property
     def config(self) -> NpuConfig:

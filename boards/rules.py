@@ -71,7 +71,9 @@ def _of_addresses(board: Board) -> Iterator[str]:
     things = [(f"memory {memory.name}", memory.address, memory.size) for memory in board.memories]
     things += [("`npu`", board.npu.address, _PAGE)] if board.npu else []
     things += [("`uart`", board.uart, _PAGE)] if board.uart is not None else []
-    things += [("`inert_pages`", page, _PAGE) for page in board.inert_pages]
+    link = board.npu.event_link if board.npu else None
+    things += [("`npu.event_link`", link.page, _PAGE)] if link else []
+    things += [("`inert_pages`", page, _PAGE) for page in board.inert_pages if not link or page != link.page]
     spans = [("the core's own registers", _SYSTEM)] * is_arm
     for what, address, size in things:
         for key, value in (*(("address", each) for each in board.aliases(address)), ("size", size)):
@@ -94,6 +96,8 @@ def _of_npu(board: Board) -> Iterator[str]:
         yield "`npu` needs a Cortex-M `core`"
     if board.npu.memory_mode is MemoryMode.DEDICATED_SRAM and not board.npu.config.is_u65:
         yield "`npu.memory_mode` dedicated-sram needs an Ethos-U65"
+    if (link := board.npu.event_link) and link.address + 4 * board.npu.interrupt >= link.page + _PAGE:
+        yield "`npu.event_link`: the register for `npu.interrupt` must lie in the same 4 KiB as `address`"
     if not any(memory.npu_ports for memory in board.memories):
         yield "the `npu` reaches no memory; give each that it does reach its `npu_ports`"
 

@@ -45,7 +45,9 @@ class MemoryMap:
                 self.mapped.append(Mapped(memory, range(address, address + memory.size), writable, storage))
                 engine.mem_map_ptr(address, memory.size, access, self.mapped[-1].pointer)
         # Plain storage: start-up code may set these registers, but nothing comes of it.
-        inert = (range(address, address + PAGE_BYTES) for page in board.inert_pages for address in board.aliases(page))
+        link = board.npu.event_link if board.npu else None
+        pages = (page for page in board.inert_pages if not link or page != link.page)
+        inert = (range(address, address + PAGE_BYTES) for page in pages for address in board.aliases(page))
         for span in (*(_DEBUG_PAGES if board.core.architecture == "arm" else ()), *inert):
             engine.mem_map(span.start, len(span), unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE)
 

@@ -15,6 +15,7 @@ _SET_ENABLE, _CLEAR_ENABLE, _SET_PENDING, _CLEAR_PENDING, _ACTIVE = range(0x100,
 _PRIORITIES, _ICSR, _VTOR, _SCR, _SYSTEM_PRIORITIES = 0x400, 0xD04, 0xD08, 0xD10, 0xD14
 _ICSR_SET_BITS = {PEND_SV: 28, SYSTICK: 26}  # the bit below each clears
 _SEV_ON_PEND = 1 << 4
+_MPU_TYPE, _MPU_NUMBER, _MPU_REGION, _MPU_REGIONS = 0xD90, 0xD98, range(0xD9C, 0xDA4), 8
 
 
 class Nvic:
@@ -28,8 +29,9 @@ class Nvic:
         self.event = False  # what WFE waits for
         self.listeners: list[Callable[[int, int], None]] = []  # told the offset and value of writes to plain storage
         self._raised: set[int] = set()
-        self._storage = bytearray(PAGE_BYTES)
+        self._storage = bytearray(PAGE_BYTES + len(_MPU_REGION) * _MPU_REGIONS)
         self.write(_VTOR, 4, vectors)
+        self.write(_MPU_TYPE, 4, _MPU_REGIONS << 8)
 
     @property
     def vectors(self) -> int:
@@ -68,7 +70,7 @@ class Nvic:
             members = (self.enabled, self.pending, self.active)[word // 0x100 - 1]
             value = sum(1 << bit for bit, number in enumerate(_numbers(word)) if number in members)
         else:
-            return int.from_bytes(self._storage[offset : offset + size], "little")
+            return int.from_bytes(self._storage[self._place(offset, size)], "little")
         return value >> shift & (1 << 8 * size) - 1
 
     def write(self, offset: int, size: int, value: int) -> None:
@@ -87,9 +89,15 @@ class Nvic:
                 if bits >> bit & 1:
                     change(number)
         else:
-            self._storage[offset : offset + size] = value.to_bytes(size, "little")
+            self._storage[self._place(offset, size)] = value.to_bytes(size, "little")
             for listener in self.listeners:
                 listener(offset, value)
+
+    def _place(self, offset: int, size: int) -> slice:
+        """Each of the MPU's regions has its own two registers, which are stored after the page."""
+        if offset in _MPU_REGION:
+            offset += PAGE_BYTES - _MPU_REGION.start + len(_MPU_REGION) * (self._storage[_MPU_NUMBER] % _MPU_REGIONS)
+        return slice(offset, offset + size)
 
 
 def _numbers(offset: int) -> range:

@@ -10,6 +10,7 @@ from microkiln.boards.device import Bus, Device, DeviceModel
 from microkiln.errors import CheckFailed, MicrokilnError
 from microkiln.simulator import dwt
 from microkiln.simulator.ethosu import EthosU, NpuMemory, Region
+from microkiln.simulator.event_links import EventLinks
 from microkiln.simulator.nvic import PAGE, PAGE_BYTES, SYSTICK, Nvic
 from microkiln.simulator.uart import Uart
 
@@ -59,6 +60,7 @@ class Peripherals:
     ) -> None:
         self.nvic = Nvic(board.vector_address)
         self.npu: EthosU | None = None
+        self._links: EventLinks | None = None
         self._board, self._now = board, 0
         self._devices = [] if board.uart is None else [_Attached(Uart(console), board.uart)]
         if board.core.architecture == "arm":
@@ -66,7 +68,9 @@ class Peripherals:
         if npu := board.npu:
             self.npu = EthosU(npu.config, bus, list(npu_memories(board)), buffers, on_npu_problem)
             speed = Fraction(npu.clock_hz, board.clock_hz or npu.clock_hz)
-            self._devices.append(_Attached(self.npu, npu.address, npu.interrupt, speed, narrowest_access=4))
+            self._links = EventLinks(npu.event_link, self.nvic) if npu.event_link else None
+            interrupt = None if self._links else npu.interrupt
+            self._devices.append(_Attached(self.npu, npu.address, interrupt, speed, narrowest_access=4))
         for device in devices:
             device.bus = bus
             speed = (
@@ -79,6 +83,9 @@ class Peripherals:
     def windows(self) -> Iterator[Window]:
         if self._board.core.architecture == "arm":
             yield Window(PAGE, PAGE_BYTES, self.nvic.read, self.nvic.write)
+        if self._links:
+            for address in self._board.aliases(self._links.page):
+                yield Window(address, PAGE_BYTES, self._links.read, self._links.write)
         for attached in self._devices:
             is_private = attached.address == dwt.ADDRESS  # to the core, so it has no alias
             for address in [attached.address] if is_private else self._board.aliases(attached.address):
@@ -93,6 +100,8 @@ class Peripherals:
                 attached.device.advance(cycles)
             if attached.interrupt is not None:
                 self.nvic.drive(attached.interrupt, attached.device.interrupt)
+        if self._links and self.npu:
+            self._links.drive(self.npu.interrupt)
         self._now = now
 
     @property

@@ -1,13 +1,14 @@
 """What turns models' sources into an image: start-up code, a linker script, and a place for everything."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from microkiln.boards import Board, Memory, Npu, Placement
 from microkiln.compiler.memory.plan import aligned
 from microkiln.compiler.program import Program
 from microkiln.compiler.project.boot_blocks import after_vectors, before_vectors
+from microkiln.compiler.project.mpu import MpuRegion, device_spans, mpu_regions
 from microkiln.errors import Refusal
 from microkiln.templates import Template
 
@@ -15,6 +16,7 @@ MAIN = "firmware/main.c"
 LINKER_SCRIPT = "firmware/link.ld"
 GUARD_BYTES = 64  # on each side of the harness's arena
 _MAIN_STACK_BYTES = 1024
+_EXTERNAL = 0x6000_0000  # where a Cortex-M's map has the memories outside the chip
 _SLACK_BYTES = 4 * GUARD_BYTES  # that a pool leaves in a memory which it merely prefers: for guards and alignment
 
 
@@ -24,6 +26,7 @@ class _Startup(Template):
     board: Board
     npu: Npu | None
     interrupts: Mapping[int, str]
+    regions: tuple[MpuRegion, ...]
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class _LinkerScript(Template):
     before_vectors: tuple[int, ...]
     after_vectors: tuple[int, ...]
     copies_constants: bool
+    names: tuple[str, ...]
+    has_large_samples: bool
 
 
 @dataclass(frozen=True)
@@ -56,15 +61,54 @@ def boot_files(
     npu: Npu | None = None,
     interrupts: Mapping[int, str] | None = None,
     placement: Placement | None = None,
+    programs: Sequence[Program] = (),
 ) -> dict[str, str]:
-    """With `npu`, the start-up code also sets up its driver. `interrupts` are handlers by number."""
+    """With `npu`, the start-up code also sets up its driver. `interrupts` are handlers by number. Without `programs`,
+    the linker script places the sections of any model."""
     if board.is_host:
         return {}
     stack_bytes, placement = aligned(model_stack_bytes + _MAIN_STACK_BYTES, 8), placement or board.placement
-    startup = _RiscvStartup(board) if board.core.architecture == "riscv" else _Startup(board, npu, interrupts or {})
-    blocks = before_vectors(board), after_vectors(board)
-    script = _LinkerScript(board, placement, stack_bytes, *blocks, copies_constants(board, placement))
+    regions = mpu_regions(board, (board.ram, *placement))
+    is_riscv = board.core.architecture == "riscv"
+    startup = _RiscvStartup(board) if is_riscv else _Startup(board, npu, interrupts or {}, regions)
+    script = _LinkerScript(
+        board,
+        placement,
+        stack_bytes,
+        before_vectors(board),
+        after_vectors(board),
+        copies_constants(board, placement),
+        names=tuple(program.name for program in programs) or ("*",),
+        has_large_samples=sum(map(_sample_bytes, programs)) > board.flash.size // 8,
+    )
     return {"firmware/startup.c": startup.render(), LINKER_SCRIPT: script.render()}
+
+
+def require_ram_at_reset(board: Board) -> None:
+    """For firmware with our start-up code, which needs a stack and variables before it can call the user's."""
+    if board.core.architecture == "arm" and board.ram.address >= _EXTERNAL and not board.ram.ready_at_reset:
+        name = board.ram.name
+        raise Refusal(
+            "invalid-board",
+            f"{name} on {board.name} is external and holds data, so start-up code would use it before "
+            f'microkiln_board_init can set it up. Give `holds` = "data" to a RAM on the chip, and use '
+            f"--place arena={name}. Or, if a boot loader sets {name} up, give it `ready_at_reset` = true",
+        )
+
+
+def require_normal_memory(*programs: Program) -> None:
+    """For a project whose start-up code, and so whose MPU, is not ours."""
+    if (board := programs[0].board).is_host:
+        return
+    sizes = pool_bytes(*programs)
+    for pool, memory in placement_of(*programs)._asdict().items():
+        if sizes[pool] and device_spans(board, memory) and not memory.mapped_as_normal:
+            raise Refusal(
+                "device-memory",
+                f"`{pool}` is placed in {memory.name}, which at {memory.address:#x} is Device memory, where the "
+                "model's unaligned accesses would fault. Have your start-up code make it Normal memory with the MPU, "
+                "and give it `mapped_as_normal` = true in a board file. Or use --project make or cmake, which do that",
+            )
 
 
 def copies_constants(board: Board, placement: Placement) -> bool:
@@ -121,3 +165,8 @@ def require_fit(*programs: Program) -> None:
 def _constant_bytes(program: Program) -> int:
     kernels = (layer.kernel for layer in program.layers if layer.kernel)
     return sum(map(len, {values.tobytes() for kernel in kernels for values in kernel.constants.values()}))
+
+
+def _sample_bytes(program: Program) -> int:
+    """Of the inputs and outputs that a self-test stores."""
+    return sum(port.tensor.type.nbytes for port in (*program.graph.inputs, *program.graph.outputs))

@@ -1,5 +1,6 @@
 """Projects for platforms that bring their own start-up code and build system."""
 
+from microkiln.boards import Board
 from microkiln.compiler.project.archives import zip_of
 from microkiln.compiler.project.bundle import Bundle
 from microkiln.compiler.project.inline_assembly import as_c
@@ -21,7 +22,8 @@ def _self_test(bundle: Bundle, folder: str) -> dict[str, str]:
 
 def zephyr(bundle: Bundle) -> Files:
     module = ("zephyr/module.yml", "zephyr/Kconfig", "zephyr/CMakeLists.txt", *["zephyr/npu.c"] * bool(bundle.npu))
-    sample = ("sample/CMakeLists.txt", "sample/prj.conf", "sample/src/main.c")
+    overlay = ["sample/app.overlay"] * bool(bundle.npu and bundle.board.platforms.zephyr_npu)
+    sample = ("sample/CMakeLists.txt", "sample/prj.conf", "sample/src/main.c", *overlay)
     return bundle.files_in("model") | pages(bundle, "zephyr", *module, *sample) | _self_test(bundle, "sample/src")
 
 
@@ -49,6 +51,19 @@ def esp_idf(bundle: Bundle) -> Files:
 
 def cmsis_pack(bundle: Bundle) -> Files:
     stem = f"microkiln.{bundle.name}"
-    description = {f"{stem}.pdsc": bundle.render("projects/cmsis-pack/pack.pdsc.j2", version=_PACK_VERSION)}
+    ports = _arm_driver_ports(bundle.board) if bundle.npu else {}
+    text = bundle.render("projects/cmsis-pack/pack.pdsc.j2", version=_PACK_VERSION, ports=ports)
+    description = {f"{stem}.pdsc": text}
     files = description | bundle.files_in("model") | _self_test(bundle, "example") | pages(bundle, "cmsis-pack")
     return {**files, f"{stem}.{_PACK_VERSION}.pack": zip_of(files)}
+
+
+def _arm_driver_ports(board: Board) -> dict[str, int]:
+    """The macros that choose them. The upper bit of each is the port, and the lower one of its two AXI limits."""
+    constants, arena, fast = (route.port << 1 for route in board.npu_routes)
+    return {
+        "NPU_QCONFIG": constants,
+        "NPU_REGIONCFG_0": constants | 1,
+        "NPU_REGIONCFG_1": arena,
+        "NPU_REGIONCFG_2": fast | 1,
+    }
