@@ -40,9 +40,6 @@ def _formats() -> list[str]:
     return [form for form in Image.ID if form not in _LEFT_OUT]
 
 
-SUFFIXES = suffixes()
-
-
 class Pictures:
     """Fits pictures to a shape, which has its channels last or else first."""
 
