@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from microkiln.compiler.ir.graph import Graph, Node, Port, joint_span
-from microkiln.compiler.ir.tensor import Shape, Tensor, TensorType
+from microkiln.compiler.ir.tensor import Shape, Tensor, TensorType, derived_name
 from microkiln.compiler.ops import Dequantize, Quantize
 from microkiln.errors import Refusal
 
@@ -66,7 +66,9 @@ def _without_conversion(graph: Graph, port: Port, is_input: bool, dtype: str) ->
     if not (node and core and core.type.dtype == dtype and (is_private or (not is_input and len(edge) == 1))):
         what = f"{'input' if is_input else 'output'} {port.name!r} is {port.tensor.type}"
         raise Refusal("usage", f"{what}, and is no mere conversion of {dtype}, so --io-type cannot drop that")
-    new = {t: Tensor(t.name, TensorType(dtype, t.shape, core.type.quantization)) for t in edge[:-1]} | {edge[-1]: core}
+    names = {t: t.name if t is port.tensor else derived_name(t.name, dtype) for t in edge[:-1]}
+    new = {t: Tensor(name, TensorType(dtype, t.shape, core.type.quantization)) for t, name in names.items()}
+    new[edge[-1]] = core
 
     def ports(side: Sequence[Port]) -> tuple[Port, ...]:
         return tuple(replace(each, tensor=new.get(each.tensor, each.tensor)) for each in side)

@@ -85,3 +85,8 @@ class Tensor:
     @property
     def zero_point(self) -> int:
         return self.quantization.zero_points[0]
+
+
+def derived_name(name: str, what: str) -> str:
+    """For a tensor that is made from a named value, or on the way to it, and does not hold that value."""
+    return f"{name} ({what})"

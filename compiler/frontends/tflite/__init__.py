@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from microkiln.compiler.frontends import limits
+from microkiln.compiler.frontends.names import Names, with_tensors
 from microkiln.compiler.frontends.ports import given_shapes
 from microkiln.compiler.frontends.tflite.allocation import METADATA_NAME, Allocation, allocations
 from microkiln.compiler.frontends.tflite.control import HANDLERS
@@ -42,7 +43,19 @@ def _graph(context: Context, name: str, input_shapes: Mapping[str, Shape]) -> Gr
     if not any(isinstance(node.op, Opaque) for node in nodes):
         _check_outputs(file, main)
     digest, folded = hashlib.sha256(file.content).hexdigest(), frozenset(sources) - joint_span(nodes)
-    return Graph(inputs, _ports(file, main, "Outputs"), nodes, name, digest, main.variables.states(), folded)
+    graph = Graph(inputs, _ports(file, main, "Outputs"), nodes, name, digest, main.variables.states(), folded)
+    return _named(graph, file, main)
+
+
+def _named(graph: Graph, file: File, main: Subgraph) -> Graph:
+    """A step within an operator or an inlined subgraph is named after its own operator too."""
+    stored = [file.tensor_name(entry, index) for index, entry in enumerate(file.elements(main.table, "Tensors"))]
+    held, names = {tensor: stored[index] for index, tensor in reversed(main.tensors.items())}, Names(set(stored))
+    new = {
+        tensor: replace(tensor, name=held.get(tensor) or names.derive(tensor.name, node.op.name.lower()))
+        for tensor, node in graph.producers.items()
+    }
+    return with_tensors(graph, new)
 
 
 def _ports(file: File, main: Subgraph, side: str) -> tuple[Port, ...]:

@@ -34,7 +34,7 @@ def with_details(tensor: Tensor, quantization: Any, stored: Callable[[int], Tens
         fits = given.shape == blocks or given.shape == (np.prod(blocks),)
         if not (given.is_constant and given.values.dtype.kind in kinds and fits):
             raise InvalidGraph(f"{where} has {list(blocks)} blocks, which {given.name!r}, {given.type}, does not fit")
-        return np.asarray(given.values, np.float32).reshape(blocks).take(np.arange(tensor.shape[-1]) // size, -1)
+        return np.asarray(given.values.reshape(blocks).take(np.arange(tensor.shape[-1]) // size, -1), np.float32)
 
     steps = tensor.values.astype(np.float32) - (spread(zero_points, "iuf") if zero_points >= 0 else 0)
     return Tensor.constant(tensor.name, steps * spread(scales, "f"))

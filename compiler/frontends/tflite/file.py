@@ -75,6 +75,9 @@ class File:
             return np.frombuffer(self.content, np.uint8, buffer.Size(), buffer.Offset())
         return _vector(buffer, "Data")
 
+    def tensor_name(self, entry: Any, index: int) -> str:
+        return self.text(entry.Name()) or f"tensor{index}"
+
     def tensor(self, subgraph: Any, index: int) -> Tensor:
         """A constant that is sparse comes dense, one of int4 as int8, and one with blockwise scales as float32."""
         tensor, entry = self._stored(subgraph, index), subgraph.Tensors(index)
@@ -91,7 +94,7 @@ class File:
     def _stored(self, subgraph: Any, index: int) -> Tensor:
         self.allowance.spend(limits.FIELDS, _TABLE_FIELDS)
         entry = _element(subgraph, "Tensors", index, "tensor")
-        name, shape = self.text(entry.Name()) or f"tensor{index}", tuple(self.numbers(entry, "Shape"))
+        name, shape = self.tensor_name(entry, index), tuple(self.numbers(entry, "Shape"))
         shape = (1, *shape[1:]) if shape[:1] == (-1,) else shape  # an open batch
         type_ = TensorType(_TYPE_NAMES.get(entry.Type(), "unknown"), shape, self._quantization(entry.Quantization()))
         limits.require_bounded(tensor := Tensor(name, type_))
