@@ -1,12 +1,14 @@
 """The backends that a target can name."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from types import MethodType
 
 from microkiln.compiler.backends.base import Backend
-from microkiln.compiler.patterns import Pattern, get_patterns_with_prefix, register_patterns
+from microkiln.compiler.ops.quantized import rounds_once
+from microkiln.compiler.patterns import Match, Pattern, get_patterns_with_prefix, register_patterns
 from microkiln.compiler.patterns.registry import as_pattern
 from microkiln.compiler.region import VIEW
 from microkiln.errors import Refusal
@@ -53,7 +55,16 @@ def patterns_of(backend: Backend) -> list[Pattern]:
     listed = get_patterns_with_prefix(f"{backend.name}.")
     own = {id(pattern) for pattern in _registered_patterns[backend.name]}
     later = next((position for position, pattern in enumerate(listed) if id(pattern) in own), len(listed))
-    return [*listed[:later], *reversed(_own_patterns(backend)), *listed[later + len(own) :]]
+    patterns = [*listed[:later], *reversed(_own_patterns(backend)), *listed[later + len(own) :]]
+    if backend.can_round_once:
+        return patterns
+    return [replace(pattern, check=partial(_unless_rounded_once, pattern.check)) for pattern in patterns]
+
+
+def _unless_rounded_once(check: Callable[[Match], bool | str] | None, match: Match) -> bool | str:
+    if any(rounds_once(node.op) for node in match.nodes):
+        return "it rounds once, as ONNX does, and the backend does not set can_round_once"
+    return check(match) if check else True
 
 
 def _own_patterns(backend: Backend) -> list[Pattern]:

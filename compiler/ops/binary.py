@@ -1,5 +1,6 @@
 """Operators that combine tensors element by element, with broadcasting. Plain integers wrap around."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,9 +10,25 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import InvalidNode, Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
-from microkiln.compiler.ops.checks import require, require_alike, require_factor, require_one_dtype, require_quantized
+from microkiln.compiler.ops.checks import (
+    require,
+    require_alike,
+    require_factor,
+    require_one_dtype,
+    require_quantized,
+    require_room,
+)
 from microkiln.compiler.ops.fixed_point import Multipliers
-from microkiln.compiler.ops.quantized import NUMBERS, REAL, Activation, OutputStage, activated, is_quantized
+from microkiln.compiler.ops.quantized import (
+    NUMBERS,
+    REAL,
+    Activation,
+    OutputStage,
+    Rounded,
+    activated,
+    is_quantized,
+    largest_magnitude,
+)
 
 
 @dataclass(frozen=True)
@@ -83,11 +100,20 @@ class Arithmetic(Binary):
 
 
 @dataclass(frozen=True)
-class Mul(Arithmetic):
+class Mul(Arithmetic, Rounded):
     name = "MUL"
 
     def output_factor(self, inputs: Sequence[Tensor], output: Tensor) -> float:
         return inputs[0].scale * inputs[1].scale / output.scale
+
+    def check_scales(self, inputs: Sequence[Tensor], output: Tensor) -> None:
+        super().check_scales(inputs, output)
+        if self.rounds_once:
+            require_room(self.output_factor(inputs, output), math.prod(map(largest_magnitude, inputs)))
+
+    def output_stage(self, node: Node) -> OutputStage:
+        factor = self.output_factor(node.inputs, node.output)
+        return OutputStage.of([factor], node.output, self.activation, self.rounding_of())
 
     def combine(self, node: Node, values: Sequence[Array]) -> Array:
         if not is_quantized(node.output):
@@ -170,7 +196,7 @@ class SquaredDifference(Aligned):
 
 
 @dataclass(frozen=True)
-class Prelu(Binary):
+class Prelu(Binary, Rounded):
     """The first input, times the second where it is negative. With int16 data the slopes may be int8."""
 
     name = "PRELU"
@@ -186,10 +212,13 @@ class Prelu(Binary):
     def check_scales(self, inputs: Sequence[Tensor], output: Tensor) -> None:
         for factor in self._factors(inputs, output):
             require_factor(factor)
+        if self.rounds_once:
+            require_room(self._factors(inputs, output), np.cumprod([largest_magnitude(each) for each in inputs]))
 
     def stages(self, node: Node) -> tuple[OutputStage, ...]:
         """For the values from 0 up, and for the products of the others."""
-        return tuple(OutputStage.of([factor], node.output) for factor in self._factors(node.inputs, node.output))
+        factors = self._factors(node.inputs, node.output)
+        return tuple(OutputStage.of([factor], node.output, rounding=self.rounding_of()) for factor in factors)
 
     def _factors(self, inputs: Sequence[Tensor], output: Tensor) -> tuple[float, float]:
         return inputs[0].scale / output.scale, inputs[0].scale * inputs[1].scale / output.scale

@@ -1,12 +1,12 @@
 """How operators refuse tensors, scales and data."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from microkiln.compiler.ir.graph import InvalidNode, Node, describe_node
-from microkiln.compiler.ir.tensor import Tensor
+from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops.quantized import QUANTIZED, is_quantized
 from microkiln.errors import CheckFailed
 
@@ -70,3 +70,11 @@ def require_range(output: Tensor, fraction_bits: int, zero_point: int) -> None:
 
 def require_factor(factor: float, bits: int = 29) -> None:
     require(0 <= factor < 2**bits, f"its scales give an output multiplier outside 0 to 2^{bits}")
+
+
+def require_room(factors: Sequence[float] | Array | float, largest: Array | float, bits: int = 32) -> None:
+    """For an operator that rounds once, which may lose nothing of sums up to `largest`, held in that many bits."""
+    scaled = np.multiply(factors, largest)
+    require(np.max(factors) < 2**22, "its scales give an output multiplier outside 0 to 2^22")
+    require(np.max(largest) < 2 ** (bits - 1) and np.max(scaled) < 2**29, f"its sums could overflow {bits} bits")
+    require(np.all(np.greater_equal(factors, 2**-32) | (scaled < 0.5)), "its scales give a multiplier below 2^-32")

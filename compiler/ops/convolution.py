@@ -6,15 +6,32 @@ Float data may meet int8 weights. Such a hybrid layer is a float one with the we
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import numpy as np
 
-from microkiln.compiler.ir.graph import Node, Operator
+from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
-from microkiln.compiler.ops.checks import require, require_alike, require_dtype, require_factor, require_quantized
-from microkiln.compiler.ops.quantized import REAL, Activation, OutputStage, Rounding, activated, is_quantized
+from microkiln.compiler.ops.checks import (
+    require,
+    require_alike,
+    require_dtype,
+    require_factor,
+    require_quantized,
+    require_room,
+)
+from microkiln.compiler.ops.fixed_point import FRACTION_BITS
+from microkiln.compiler.ops.quantized import (
+    REAL,
+    Activation,
+    OutputStage,
+    Rounded,
+    Rounding,
+    activated,
+    is_quantized,
+    largest_magnitude,
+)
 from microkiln.compiler.ops.window import Axis, Padding, Pair, Window
 
 # By the data's type: those of the weights, and those of the bias. The sums have the bias's type.
@@ -27,13 +44,15 @@ _OPERAND_TYPES = {
 
 
 @dataclass(frozen=True)
-class Weighted(Operator):
+class Weighted(Rounded):
     arity = 3
     dtypes: ClassVar[tuple[str, ...]] = REAL
     weight_rank: ClassVar[int]
     channel_axis: ClassVar[int]  # of the weights
 
     activation: Activation = "none"
+    # ONNX's bias may lie between two sums. This is the rest of each channel's, in `FRACTION_BITS`.
+    bias_fractions: tuple[int, ...] = field(default=(), kw_only=True)
 
     @abstractmethod
     def window(self, inputs: Sequence[Tensor]) -> Window: ...
@@ -71,13 +90,35 @@ class Weighted(Operator):
         require(bias.type.size == channels, f"it has {bias.type.size} biases for {channels} channels")
         if is_quantized(weights):
             self._check_weight_scales(data, weights)
+        if self.bias_fractions:
+            self._check_fractions(inputs, outputs[0])
         if not is_quantized(data):
             return
         for factor in _factors(data, weights, outputs[0]):
             require_factor(factor, 7 if bias.type.dtype == "int64" else 29)
-        if bias.type.dtype == "int64":
+        if self.rounds_once:
+            self._check_room(inputs, outputs[0])
+        elif bias.type.dtype == "int64":
             largest = np.abs(bias.values.astype(float)).max() if bias.is_constant else 0
             require(largest + weights.type.size // channels * 2**23 < 2**47, "its sums could overflow 48 bits")
+
+    def _check_room(self, inputs: Sequence[Tensor], output: Tensor) -> None:
+        data, weights, bias = inputs
+        require(bias.is_constant, "to round once its bias must be constant")
+        require(data.type.dtype != "int16" or bias.type.dtype == "int64", "to round int16 once its bias must be int64")
+        totals = np.array(weights.type.size // self.channels(weights) * largest_magnitude(weights))
+        if weights.is_constant:
+            totals = np.abs(self.filters(weights).astype(np.int16) - weights.zero_point).sum((1, 2, 3), np.int64)
+        largest = totals * largest_magnitude(data) + np.abs(bias.values.ravel().astype(float))
+        require_room(_factors(data, weights, output), largest, 40 if data.type.dtype == "int16" else 32)
+
+    def _check_fractions(self, inputs: Sequence[Tensor], output: Tensor) -> None:
+        data, weights, bias = inputs
+        is_suited = self.rounds_once and data.type.element_bytes == 1 and weights.is_constant
+        require(is_suited, "only an 8-bit layer with constant weights that rounds once has fractions of a bias")
+        fit = len(self.bias_fractions) == bias.type.size and set(self.bias_fractions) <= set(range(2**FRACTION_BITS))
+        require(fit, f"the fractions of its bias are not one of {FRACTION_BITS} bits for each channel")
+        require(max(_factors(data, weights, output)) < 1, "with fractions of a bias its multipliers must be below 1")
 
     def _check_weight_scales(self, data: Tensor, weights: Tensor) -> None:
         require(weights.type.quantization, "its weights have no scale")
@@ -95,12 +136,13 @@ class Weighted(Operator):
             require(not any(weights.quantization.zero_points), "its weights have a zero point other than 0")
 
     def rounding(self, node: Node) -> Rounding:
-        return "wide" if node.inputs[2].type.dtype == "int64" else "twice"
+        return self.rounding_of(is_wide=node.inputs[2].type.dtype == "int64")
 
     def output_stage(self, node: Node) -> OutputStage:
         data, weights, _ = node.inputs
         factors = np.broadcast_to(_factors(data, weights, node.output), self.channels(weights)).tolist()
-        return OutputStage.of(factors, node.output, self.activation, self.rounding(node))
+        stage = OutputStage.of(factors, node.output, self.activation, self.rounding(node))
+        return replace(stage, fractions=np.array(self.bias_fractions)) if self.bias_fractions else stage
 
     @np.errstate(all="ignore")
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
@@ -231,4 +273,4 @@ class FullyConnected(Weighted):
 
     def rounding(self, node: Node) -> Rounding:
         """LiteRT defines uint8."""
-        return "once" if node.output.type.dtype == "uint8" else super().rounding(node)
+        return "once" if node.output.type.dtype == "uint8" and not self.rounds_once else super().rounding(node)

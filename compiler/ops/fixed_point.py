@@ -9,6 +9,8 @@ import numpy as np
 from microkiln.compiler.ir.tensor import Array
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
+SIGNIFICANT_BITS = 24  # of a mantissa for rounding to the nearest: as many as a float32 has
+FRACTION_BITS = 31 - SIGNIFICANT_BITS  # of a bias, which fit below that mantissa in one word
 
 
 def round_half_away(value: float) -> int:
@@ -57,6 +59,16 @@ class Multipliers:
         mantissas, exponents = np.array([_split(factor) for factor in factors], np.int64).T
         return cls(mantissas, exponents)
 
+    @classmethod
+    def untied(cls, factors: Iterable[float]) -> "Multipliers":
+        """With `SIGNIFICANT_BITS`, and such that no product that 16 bits can hold lies midway between two integers.
+
+        Hardware then need not agree on ties. A factor such as 1/4 grows by its last bit, which takes them from zero.
+        """
+        mantissas, exponents = np.array([_split(factor, SIGNIFICANT_BITS) for factor in factors], np.int64).T
+        odd_parts = mantissas // np.maximum(mantissas & -mantissas, 1)
+        return cls(mantissas + ((odd_parts > 0) & (odd_parts < 2**17)) << FRACTION_BITS, exponents)
+
     @property
     def left_shifts(self) -> Array:
         return np.maximum(self.exponents, 0)
@@ -75,6 +87,12 @@ class Multipliers:
         """Scales along the last axis, rounding once."""
         return wrap32(((wrap32(values) * self.mantissas >> (30 - self.exponents)) + 1) >> 1)
 
+    def apply_nearest(self, values: Array, fractions: Array | int = 0) -> Array:
+        """Scales 40-bit values with their fractions, by `untied` multipliers."""
+        mantissas, shifts = self.mantissas >> FRACTION_BITS, SIGNIFICANT_BITS - self.exponents
+        products = values * mantissas + (fractions * mantissas >> FRACTION_BITS)
+        return np.asarray((products >> shifts - 1) + 1 >> 1)
+
     def apply_wide(self, values: Array) -> Array:
         """Scales 48-bit values, by the short mantissas and rounding once."""
         return wrap32(((values * self.short_mantissas >> (14 - self.exponents)) + 1) >> 1)
@@ -84,9 +102,9 @@ class Multipliers:
         return rounding_shift(high_multiply(wrap32(values << self.left_shifts), self.mantissas), self.right_shifts)
 
 
-def _split(factor: float) -> tuple[int, int]:
+def _split(factor: float, bits: int = 31) -> tuple[int, int]:
     fraction, exponent = math.frexp(factor)
-    mantissa = round_half_away(fraction * 2**31)
-    if mantissa == 2**31:
-        mantissa, exponent = 2**30, exponent + 1
+    mantissa = round_half_away(fraction * 2**bits)
+    if mantissa == 2**bits:
+        mantissa, exponent = 2 ** (bits - 1), exponent + 1
     return (mantissa, exponent) if exponent >= -31 else (0, 0)

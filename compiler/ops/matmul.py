@@ -5,15 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.ir.graph import Node, Operator
+from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
 from microkiln.compiler.ops.binary import broadcast, centred
-from microkiln.compiler.ops.checks import require, require_alike, require_dtype, require_factor, require_quantized
-from microkiln.compiler.ops.quantized import OutputStage, is_quantized
+from microkiln.compiler.ops.checks import (
+    require,
+    require_alike,
+    require_dtype,
+    require_factor,
+    require_quantized,
+    require_room,
+)
+from microkiln.compiler.ops.quantized import OutputStage, Rounded, is_quantized, largest_magnitude
 
 
 @dataclass(frozen=True)
-class BatchMatmul(Operator):
+class BatchMatmul(Rounded):
     """Multiplies the matrices in the last two axes, and broadcasts the others. The second input may always be int8."""
 
     name = "BATCH_MATMUL"
@@ -42,6 +49,9 @@ class BatchMatmul(Operator):
         if is_quantized(first):
             require_quantized(second, "second input")
             require_factor(self._factor(inputs, output), 7 if first.type.dtype == "int16" else 29)
+            if self.rounds_once:
+                reach = self.depth(first) * largest_magnitude(first) * largest_magnitude(second)
+                require_room(self._factor(inputs, output), reach, 40 if first.type.dtype == "int16" else 32)
         elif is_quantized(second):
             require(second.type.quantization, "its second input has no scale")
             given, columns = second.quantization, len(second.shape) - 1 - self.transpose_second
@@ -63,7 +73,7 @@ class BatchMatmul(Operator):
 
     def output_stage(self, node: Node) -> OutputStage:
         factors, is_wide = [self._factor(node.inputs, node.output)], node.output.type.dtype == "int16"
-        return OutputStage.of(factors, node.output, rounding="wide" if is_wide else "twice")
+        return OutputStage.of(factors, node.output, rounding=self.rounding_of(is_wide=is_wide))
 
     @np.errstate(all="ignore")
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.ir.tensor import Array
+from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops.fixed_point import Multipliers
 from microkiln.compiler.ops.quantized import OutputStage, is_quantized
 from microkiln.compiler.ops.reductions import Sum
@@ -15,9 +15,15 @@ from microkiln.compiler.ops.reductions import Sum
 class Mean(Sum):
     name = "MEAN"
 
+    def factor(self, data: Tensor, output: Tensor) -> float:
+        return super().factor(data, output) / self.count(data)
+
     def output_stage(self, node: Node) -> OutputStage:
-        """The division by the count is part of the multiplier, whose mantissa is rounded down."""
-        stage, count = super().output_stage(node), self.count(node.inputs[0])
+        """TensorFlow Lite divides the multiplier's mantissa by the count, and rounds that down."""
+        if self.rounds_once:
+            return super().output_stage(node)
+        (data,), output = node.inputs, node.output
+        stage, count = OutputStage.of([super().factor(data, output)], output), self.count(data)
         mantissas, exponents = stage.multipliers.mantissas, stage.multipliers.exponents
         shifts = np.minimum(count.bit_length() - 1, 31 + exponents)
         return replace(stage, multipliers=Multipliers((mantissas << shifts) // count, exponents - shifts))

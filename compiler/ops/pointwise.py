@@ -16,15 +16,18 @@ from microkiln.compiler.ops.checks import (
     require_dtype,
     require_factor,
     require_quantized,
+    require_room,
 )
-from microkiln.compiler.ops.fixed_point import Multipliers, round_array
+from microkiln.compiler.ops.fixed_point import round_array
 from microkiln.compiler.ops.quantized import (
     QUANTIZED,
     REAL,
     Activation,
     OutputStage,
+    Rounded,
     activated,
     is_quantized,
+    largest_magnitude,
     saturated,
 )
 
@@ -77,19 +80,22 @@ class Pointwise(Operator):
 
 
 @dataclass(frozen=True)
-class Rescaling(Pointwise):
+class Rescaling(Pointwise, Rounded):
     """Changes to the output's scale and zero point, and clamps."""
 
     activation: ClassVar[Activation] = "none"
 
     def check_scales(self, data: Tensor, output: Tensor) -> None:
         require_factor(data.scale / output.scale)
+        if self.rounds_once:
+            require_room(data.scale / output.scale, largest_magnitude(data))
 
     def real(self, x: Array) -> Array:
         return activated(self.activation, x)
 
     def output_stage(self, node: Node) -> OutputStage:
-        return OutputStage.of([node.inputs[0].scale / node.output.scale], node.output, self.activation)
+        factor = node.inputs[0].scale / node.output.scale
+        return OutputStage.of([factor], node.output, self.activation, self.rounding_of())
 
     def apply(self, node: Node, centred: Array) -> Array:
         return self.output_stage(node).apply(centred)
@@ -146,19 +152,27 @@ class LeakyRelu(Rescaling):
     def check_scales(self, data: Tensor, output: Tensor) -> None:
         super().check_scales(data, output)
         require_factor(self.leak_factor(data, output))
+        if self.rounds_once:
+            require_room(self.leak_factor(data, output), largest_magnitude(data))
+
+    def leak_stage(self, node: Node) -> OutputStage:
+        return OutputStage.of([self.leak_factor(node.inputs[0], node.output)], node.output, rounding=self.rounding_of())
 
     def real(self, x: Array) -> Array:
         return np.where(x > 0, x, x * np.float32(self.alpha))
 
     def apply(self, node: Node, centred: Array) -> Array:
         stage = self.output_stage(node)
-        leaked = Multipliers.of([self.leak_factor(node.inputs[0], node.output)]).apply(centred)
+        leaked = self.leak_stage(node).scaled(centred)
         return np.where(centred < 0, stage.store(-leaked if self.alpha < 0 else leaked), stage.apply(centred))
 
 
 @dataclass(frozen=True)
 class Quantize(Rescaling):
-    """From any quantised type, or from float32. There NaN becomes the lowest value. int32 may have a scale too."""
+    """From any quantised type, or from float32. int32 may have a scale too.
+
+    A NaN becomes the lowest value. A float's ties go away from zero, or to the even number if it `rounds_once`.
+    """
 
     name = "QUANTIZE"
     dtypes = (*REAL, "int32")
@@ -170,6 +184,9 @@ class Quantize(Rescaling):
         if data.type.dtype != "float32":
             require_quantized(data, "input", self.dtypes)
             require_factor(data.scale / output.scale, 29 if is_quantized(output) else 14)
+            if self.rounds_once:
+                require(is_quantized(data) and is_quantized(output), "it cannot round int32 once")
+                self.check_scales(data, output)
         for tensor in (data, output):
             require(tensor.type.dtype != "int32" or not tensor.zero_point, "its int32 has a zero point other than 0")
 
@@ -178,7 +195,7 @@ class Quantize(Rescaling):
             centred = values[0].astype(np.int64).ravel() - node.inputs[0].zero_point
             return (self.apply(node, centred).reshape(values[0].shape),)
         with np.errstate(over="ignore", invalid="ignore"):
-            steps = round_array(values[0] / np.float32(node.output.scale))
+            steps = (np.rint if self.rounds_once else round_array)(values[0] / np.float32(node.output.scale))
         return (saturated(steps + node.output.zero_point, node.output),)
 
 

@@ -1,5 +1,6 @@
 """Pools. Padding takes no part in a maximum or an average."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -9,9 +10,19 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
-from microkiln.compiler.ops.checks import require, require_alike
-from microkiln.compiler.ops.quantized import REAL, Activation, activated, activation_range, is_quantized
-from microkiln.compiler.ops.window import Padding, Pair, Window
+from microkiln.compiler.ops.checks import require, require_alike, require_room
+from microkiln.compiler.ops.quantized import (
+    REAL,
+    Activation,
+    OutputStage,
+    Rounded,
+    activated,
+    activation_range,
+    is_quantized,
+    largest_magnitude,
+    rounds_once,
+)
+from microkiln.compiler.ops.window import Axis, Padding, Pair, Window
 
 
 @dataclass(frozen=True)
@@ -38,10 +49,9 @@ class Pool(Operator):
     def check_types(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         (data,), (output,) = inputs, outputs
         require_alike({"input": data, "output": output}, self.dtypes)
-        require(
-            not is_quantized(data) or (abs(data.scale - output.scale) <= 1e-6 and data.zero_point == output.zero_point),
-            "its input and output differ in scale or zero point",
-        )
+        if is_quantized(data) and not rounds_once(self):
+            is_alike = abs(data.scale - output.scale) <= 1e-6 and data.zero_point == output.zero_point
+            require(is_alike, "its input and output differ in scale or zero point")
 
     def work(self, node: Node) -> int:
         return node.output.type.size * self.size[0] * self.size[1]
@@ -73,20 +83,43 @@ class MaxPool2D(Pool):
 
 
 @dataclass(frozen=True)
-class AveragePool2D(Pool):
+class AveragePool2D(Pool, Rounded):
+    """If it `rounds_once` it may change the scale. Each sum is then made one of `common_count` values, and scaled."""
+
     name = "AVERAGE_POOL_2D"
+
+    def counts(self, data: Tensor) -> tuple[Array, Array]:
+        """How many rows lie under each row of windows, and how many columns under each column of them."""
+        window = self.window([data])
+        return _counts(window.rows), _counts(window.columns)
+
+    def common_count(self, data: Tensor) -> int:
+        return math.prod(math.lcm(*np.unique(each).tolist()) for each in self.counts(data))
+
+    def _factor(self, data: Tensor, output: Tensor) -> float:
+        return data.scale / output.scale / self.common_count(data)
+
+    def output_stage(self, node: Node) -> OutputStage:
+        return OutputStage.of([self._factor(node.inputs[0], node.output)], node.output, self.activation, "nearest")
 
     def check_types(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         super().check_types(inputs, outputs)
         area = min(self.size[0], inputs[0].shape[1]) * min(self.size[1], inputs[0].shape[2])
         if is_quantized(inputs[0]):
             require(area << np.iinfo(inputs[0].type.dtype).bits <= 2**31, f"its sums of {area} values could overflow")
+            if self.rounds_once:
+                largest = self.common_count(inputs[0]) * largest_magnitude(inputs[0])
+                require(largest < 2**31, "its windows have too many different sizes to round once")
+                require_room(self._factor(inputs[0], outputs[0]), largest)
 
     @np.errstate(all="ignore")
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
         if not is_quantized(node.output):
             return self.clamp(node, np.divide(*self.totals(node, values[0].astype(np.float64))))
         sums, counts = self.totals(node, values[0].astype(np.int64))
+        if self.rounds_once:
+            gains = self.common_count(data := node.inputs[0]) // counts
+            return (self.output_stage(node).apply((sums - counts * data.zero_point) * gains),)
         return self.clamp(node, np.sign(sums) * ((np.abs(sums) + counts // 2) // counts))
 
 
@@ -100,3 +133,8 @@ class L2Pool2D(Pool):
     @np.errstate(all="ignore")
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
         return self.clamp(node, np.sqrt(np.divide(*self.totals(node, values[0].astype(np.float64) ** 2))))
+
+
+def _counts(axis: Axis) -> Array:
+    starts = np.arange(axis.outputs) * axis.stride - axis.before
+    return np.asarray(np.minimum(starts + axis.taps, axis.size) - np.maximum(starts, 0))

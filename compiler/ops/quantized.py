@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
+from microkiln.compiler.ir.graph import Operator
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.ops.fixed_point import Multipliers, round_half_away
+from microkiln.compiler.ops.fixed_point import FRACTION_BITS, SIGNIFICANT_BITS, Multipliers, round_half_away
 
 Activation = Literal["none", "relu", "relu6", "relu_n1_to_1", "relu_0_to_1"]
-Rounding = Literal["twice", "once", "wide"]  # the last is of 64-bit sums, and the others of 32-bit ones
+# The first three are TensorFlow Lite's, and the others ONNX's. The wide ones are of 64-bit sums.
+Rounding = Literal["twice", "once", "wide", "nearest", "nearest_wide"]
 
 QUANTIZED = ("int8", "uint8", "int16")
 REAL = (*QUANTIZED, "float32")
@@ -25,6 +27,22 @@ _BOUNDS: dict[Activation, tuple[float, float]] = {
     "relu_n1_to_1": (-1, 1),
     "relu_0_to_1": (0, 1),
 }
+
+
+@dataclass(frozen=True)
+class Rounded(Operator):
+    """In integers it follows TensorFlow Lite, unless it `rounds_once`: then it gives the nearest to its real result."""
+
+    rounds_once: bool = field(default=False, kw_only=True)
+
+    def rounding_of(self, *, is_wide: bool = False) -> Rounding:
+        if self.rounds_once:
+            return "nearest_wide" if is_wide else "nearest"
+        return "wide" if is_wide else "twice"
+
+
+def rounds_once(op: Operator) -> bool:
+    return isinstance(op, Rounded) and op.rounds_once
 
 
 def is_quantized(tensor: Tensor) -> bool:
@@ -74,22 +92,65 @@ class OutputStage:
     high: int
     dtype: str = "int8"
     rounding: Rounding = "twice"
+    fractions: Array | int = 0  # that "nearest" adds to each channel's sums, in `FRACTION_BITS`
 
     @classmethod
     def of(
         cls, factors: Iterable[float], output: Tensor, activation: Activation = "none", rounding: Rounding = "twice"
     ) -> "OutputStage":
         low, high = activation_range(activation, output)
-        return cls(Multipliers.of(factors), output.zero_point, low, high, output.type.dtype, rounding)
+        multipliers = Multipliers.untied(factors) if rounding.startswith("nearest") else Multipliers.of(factors)
+        return cls(multipliers, output.zero_point, low, high, output.type.dtype, rounding)
+
+    @property
+    def is_nearest(self) -> bool:
+        return self.rounding.startswith("nearest")
+
+    @property
+    def is_wide(self) -> bool:
+        return self.rounding.endswith("wide")
+
+    @property
+    def has_fractions(self) -> bool:
+        return bool(np.any(self.fractions))
 
     @property
     def mantissas(self) -> Array:
-        """Those that its rounding uses."""
-        return self.multipliers.short_mantissas if self.rounding == "wide" else self.multipliers.mantissas
+        """Those that its rounding uses, with any fractions in their lowest bits."""
+        if self.rounding == "wide":
+            return self.multipliers.short_mantissas
+        return (
+            self.multipliers.mantissas >> FRACTION_BITS if self.is_wide else self.multipliers.mantissas | self.fractions
+        )
+
+    @property
+    def shifts(self) -> Array:
+        """Of a product with `mantissas`."""
+        return mantissa_bits(self.rounding) - self.multipliers.exponents
+
+    @property
+    def offsets(self) -> Array:
+        """What the fractions add to a product with the multipliers' mantissas."""
+        return self.fractions * (self.multipliers.mantissas >> FRACTION_BITS)
 
     def apply(self, sums: Array) -> Array:
+        return self.store(self.scaled(sums))
+
+    def scaled(self, sums: Array) -> Array:
         by = self.multipliers
-        return self.store({"twice": by.apply, "once": by.apply_once, "wide": by.apply_wide}[self.rounding](sums))
+        if self.is_nearest:
+            return by.apply_nearest(sums, self.fractions)
+        return {"twice": by.apply, "once": by.apply_once, "wide": by.apply_wide}[self.rounding](sums)
 
     def store(self, steps: Array) -> Array:
         return (steps + self.zero_point).clip(self.low, self.high).astype(self.dtype)
+
+
+def mantissa_bits(rounding: Rounding) -> int:
+    return {"wide": 15, "nearest_wide": SIGNIFICANT_BITS}.get(rounding, 31)
+
+
+def largest_magnitude(tensor: Tensor) -> int:
+    """Of the values of its type, less its zero point."""
+    limits = np.iinfo(tensor.type.dtype)
+    return max(tensor.zero_point - limits.min, limits.max - tensor.zero_point)

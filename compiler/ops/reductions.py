@@ -10,8 +10,15 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
-from microkiln.compiler.ops.checks import require, require_alike, require_dtype, require_factor, require_one_dtype
-from microkiln.compiler.ops.quantized import NUMBERS, PLAIN, OutputStage, is_quantized
+from microkiln.compiler.ops.checks import (
+    require,
+    require_alike,
+    require_dtype,
+    require_factor,
+    require_one_dtype,
+    require_room,
+)
+from microkiln.compiler.ops.quantized import NUMBERS, PLAIN, OutputStage, Rounded, is_quantized, largest_magnitude
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ class Reduction(Operator):
 
 
 @dataclass(frozen=True)
-class Sum(Reduction):
+class Sum(Reduction, Rounded):
     name = "SUM"
 
     def check_types(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
@@ -59,9 +66,15 @@ class Sum(Reduction):
             bits = np.iinfo(data.type.dtype).bits
             require(self.count(data) << bits <= 2**31, f"its sums of {self.count(data)} values could overflow")
             require_factor(data.scale / output.scale)
+            if self.rounds_once:
+                require_room(self.factor(data, output), self.count(data) * largest_magnitude(data))
+
+    def factor(self, data: Tensor, output: Tensor) -> float:
+        """From a sum to the output's steps."""
+        return data.scale / output.scale
 
     def output_stage(self, node: Node) -> OutputStage:
-        return OutputStage.of([node.inputs[0].scale / node.output.scale], node.output)
+        return OutputStage.of([self.factor(node.inputs[0], node.output)], node.output, rounding=self.rounding_of())
 
     def reduce(self, node: Node, values: Array) -> Array:
         if is_quantized(node.output):

@@ -1,5 +1,6 @@
 """The resizes and MIRROR_PAD, where a table for each axis says what an output position reads."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,10 +9,10 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
-from microkiln.compiler.ops.checks import require, require_dtype
+from microkiln.compiler.ops.checks import require, require_alike, require_dtype, require_room
 from microkiln.compiler.ops.fixed_point import round_array
 from microkiln.compiler.ops.movement import MOVABLE, require_moved
-from microkiln.compiler.ops.quantized import REAL
+from microkiln.compiler.ops.quantized import REAL, OutputStage, Rounded, is_quantized, largest_magnitude
 from microkiln.compiler.ops.window import MAX_STEP, Pair
 
 ONE = 1 << 10  # in the fixed-point positions of a bilinear resize
@@ -106,30 +107,55 @@ class Neighbours:
     low: Array
     high: Array
     weight: Array
+    one: int = 1  # the weight of a whole pixel
 
 
 @dataclass(frozen=True)
-class ResizeBilinear(Resize):
-    """As in TensorFlow Lite, int8 and int16 are blended in fixed point, and uint8 in float32."""
+class ResizeBilinear(Resize, Rounded):
+    """As in TensorFlow Lite, int8 and int16 are blended in fixed point, and uint8 in float32.
+
+    If it `rounds_once` its weights are exact fractions, and it may change the scale.
+    """
 
     name = "RESIZE_BILINEAR"
     dtypes = REAL
 
     def check_types(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         require_dtype(inputs[0], "input", self.dtypes)
-        require_moved(inputs, outputs[0])
         require(not (self.align_corners and self.half_pixel_centers), "it both aligns corners and centres pixels")
+        if not (self.rounds_once and is_quantized(data := inputs[0])):
+            return require_moved(inputs, outputs[0])
+        require_alike({"input": data, "output": outputs[0]})
+        require(max(axis.one for axis in self.neighbours(data)) < 2**15, "its weights need more than 16 bits")
+        largest = self.whole(data) * largest_magnitude(data)
+        return require_room(self._factor(data, outputs[0]), largest, 40 if data.type.dtype == "int16" else 32)
+
+    def whole(self, data: Tensor) -> int:
+        """What the weights of four pixels add up to."""
+        return math.prod(axis.one for axis in self.neighbours(data))
+
+    def exact_shift(self, node: Node) -> int:
+        """Where a shift is all that rounding once takes, its bits. Ties are common there, and go to even as ONNX's."""
+        (data,), whole = node.inputs, self.whole(node.inputs[0])
+        return whole.bit_length() - 1 if data.quantization == node.output.quantization and whole.bit_count() == 1 else 0
+
+    def _factor(self, data: Tensor, output: Tensor) -> float:
+        return data.scale / output.scale / self.whole(data)
+
+    def output_stage(self, node: Node) -> OutputStage:
+        rounding = self.rounding_of(is_wide=node.output.type.dtype == "int16")
+        return OutputStage.of([self._factor(node.inputs[0], node.output)], node.output, rounding=rounding)
 
     def neighbours(self, data: Tensor) -> tuple[Neighbours, Neighbours]:
         """Of the rows and of the columns."""
         along = self._in_fixed_point if data.type.dtype in ("int8", "int16") else self._in_floats
+        along = self._in_fractions if self.rounds_once and is_quantized(data) else along
         rows, columns = map(along, data.shape[1:3], self.size)
         return rows, columns
 
     def places(self, data: Tensor) -> list[Array]:
         """Where in the input each output row lies, and each output column."""
-        one = ONE if data.type.dtype in ("int8", "int16") else 1
-        return [axis.low + (axis.high - axis.low) * axis.weight / one for axis in self.neighbours(data)]
+        return [axis.low + (axis.high - axis.low) * axis.weight / axis.one for axis in self.neighbours(data)]
 
     def _in_floats(self, before: int, after: int) -> Neighbours:
         positions = self._positions(before, after) - np.float32(self.half_pixel_centers / 2)
@@ -140,18 +166,32 @@ class ResizeBilinear(Resize):
         source, target = self._spans(before, after)
         step = (ONE * source + target // 2) // target
         positions = np.arange(after) * step + self.half_pixel_centers * (step // 2 - ONE // 2)
-        positions = positions.clip(0, (before - 1) * ONE)
-        return Neighbours(positions // ONE, -(-positions // ONE), positions % ONE)
+        return _between(positions.clip(0, (before - 1) * ONE), ONE)
+
+    def _in_fractions(self, before: int, after: int) -> Neighbours:
+        source, target = self._spans(before, after)
+        positions = 2 * source * np.arange(after) + self.half_pixel_centers * (source - target)
+        positions = positions.clip(0, (before - 1) * 2 * target)
+        common = int(np.gcd.reduce(positions, initial=2 * target))
+        return _between(positions // common, 2 * target // common)
 
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
         rows, columns = self.neighbours(node.inputs[0])
         is_fixed, data = rows.weight.dtype.kind == "i", values[0].astype(rows.weight.dtype)
-        one, down, right = ONE if is_fixed else 1, rows.weight[:, None, None], columns.weight[:, None]
+        down, right = rows.weight[:, None, None], columns.weight[:, None]
         total = sum(
             data[:, ys][:, :, xs] * vertical * horizontal
-            for xs, horizontal in ((columns.low, one - right), (columns.high, right))
-            for ys, vertical in ((rows.low, one - down), (rows.high, down))
+            for xs, horizontal in ((columns.low, columns.one - right), (columns.high, right))
+            for ys, vertical in ((rows.low, rows.one - down), (rows.high, down))
         )
+        if is_fixed and self.rounds_once:
+            centred = np.asarray(total) - node.inputs[0].zero_point * rows.one * columns.one
+            stage, shift = self.output_stage(node), self.exact_shift(node)
+            return (stage.store(np.rint(centred / 2**shift)) if shift else stage.apply(centred),)
         if is_fixed:
             total = (total + ONE**2 // 2 - (total < 0)) // ONE**2
         return (np.asarray(total + 0.5 if values[0].dtype == np.uint8 else total).astype(values[0].dtype),)
+
+
+def _between(positions: Array, one: int) -> Neighbours:
+    return Neighbours(positions // one, -(-positions // one), positions % one, one)

@@ -1,4 +1,7 @@
-"""SOFTMAX over the last axis, in the fixed-point arithmetic that TensorFlow Lite defines."""
+"""SOFTMAX over the last axis, in the fixed-point arithmetic that TensorFlow Lite defines.
+
+To round once, 8-bit values take the same steps with more bits, and the reciprocal takes in any output scale.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from microkiln.compiler.ir.graph import Node, Operator
+from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
 from microkiln.compiler.ops.checks import (
     require,
@@ -17,7 +20,7 @@ from microkiln.compiler.ops.checks import (
     require_range,
 )
 from microkiln.compiler.ops.fixed_point import INT32_MAX, Multipliers, bit_lengths, high_multiply, rounding_shift
-from microkiln.compiler.ops.quantized import REAL, is_quantized
+from microkiln.compiler.ops.quantized import REAL, Rounded, is_quantized
 from microkiln.compiler.ops.series import exp, interpolate, reciprocal, sampled
 
 _ARGUMENT_BITS = 26  # fraction bits of the exponential's argument
@@ -25,7 +28,16 @@ _SUM_BITS = 12  # integer bits of the sum of exponentials
 
 
 @dataclass(frozen=True)
-class Softmax(Operator):
+class Sharing:
+    """How each exponential of 8-bit values becomes its share of their sum, in the output's steps."""
+
+    sum_bits: int  # the integer bits of the sum
+    mantissa: int | None  # that half the sum's reciprocal is multiplied by
+    shift: int  # of a product with the reciprocal, before the sum's leading zeros are taken off
+
+
+@dataclass(frozen=True)
+class Softmax(Rounded):
     name = "SOFTMAX"
     arity = 1
     dtypes = REAL
@@ -44,6 +56,13 @@ class Softmax(Operator):
             require(0 <= self.beta < np.inf, f"its beta {self.beta} is negative or not finite")
             return
         require_quantized(data, "input")
+        if self.rounds_once:
+            require(data.type.element_bytes == 1, "it cannot round int16 once")
+            require_alike({"input": data, "output": output})
+            require(0 <= self.beta < np.inf, f"its beta {self.beta} is negative or not finite")
+            require(2**-17 < output.scale <= 1, "its output scale is outside 2^-17 to 1")
+            require(data.shape[-1] < 2**_SUM_BITS, f"to round once it may have at most {2**_SUM_BITS - 1} classes")
+            return
         if data.type.dtype == "int16":
             require_alike({"input": data, "output": output})
             require_range(output, 15, 0)
@@ -62,10 +81,21 @@ class Softmax(Operator):
 
     def exponentials(self, node: Node) -> Array:
         """In Q31, for each distance from 0 to 255 below the largest input."""
+        if self.rounds_once:
+            powers = np.exp(-self.beta * node.inputs[0].scale * np.arange(256))
+            return np.asarray(np.rint(powers * 2**31).astype(np.int64).clip(max=INT32_MAX))
         scaling = Multipliers.of([min(self.beta * node.inputs[0].scale * 2**_ARGUMENT_BITS, INT32_MAX)])
         reach = (31 << _ARGUMENT_BITS) >> int(scaling.exponents[0])
         distances = np.arange(256, dtype=np.int64)
         return np.where(distances <= reach, exp(scaling.apply(-np.minimum(distances, reach)), _ARGUMENT_BITS), 0)
+
+    def sharing(self, node: Node) -> Sharing:
+        if not self.rounds_once:
+            return Sharing(_SUM_BITS, None, _SUM_BITS + 31 - np.iinfo(node.output.type.dtype).bits)
+        bits, by = node.output.shape[-1].bit_length(), Multipliers.of([1 / node.output.scale])
+        if node.output.scale == 2**-8:
+            return Sharing(bits, None, bits + 31 - 8)
+        return Sharing(bits, int(by.mantissas[0]), bits + 30 - int(by.exponents[0]))
 
     def int16_factor(self, data: Tensor) -> float:
         """From a distance below the largest input to the steps of the table of exponentials."""
@@ -79,13 +109,14 @@ class Softmax(Operator):
         if node.inputs[0].type.dtype == "int16":
             return (self._evaluate_int16(node, values[0].astype(np.int64)),)
         data, limits = values[0].astype(np.int64), np.iinfo(node.output.type.dtype)
-        terms = self.exponentials(node)[data.max(-1, keepdims=True) - data]
+        terms, sharing = self.exponentials(node)[data.max(-1, keepdims=True) - data], self.sharing(node)
         # A sum that saturates is so large that every int8 probability rounds to 0 anyway.
-        total = np.minimum(rounding_shift(terms, _SUM_BITS).sum(-1, keepdims=True), INT32_MAX)
+        total = np.minimum(rounding_shift(terms, sharing.sum_bits).sum(-1, keepdims=True), INT32_MAX)
         headroom = 32 - bit_lengths(total)
-        shares = high_multiply(terms, reciprocal((total << headroom) - 2**31))
-        steps = rounding_shift(shares, _SUM_BITS - headroom + 31 - limits.bits)
-        return (np.minimum(steps + limits.min, limits.max).astype(limits.dtype),)
+        inverse = reciprocal((total << headroom) - 2**31)
+        inverse = high_multiply(inverse + 1 >> 1, sharing.mantissa) if sharing.mantissa else inverse
+        steps = rounding_shift(high_multiply(terms, inverse), sharing.shift - headroom)
+        return (np.minimum(steps + node.output.zero_point, limits.max).astype(limits.dtype),)
 
     def _evaluate_int16(self, node: Node, data: Array) -> Array:
         exponentials, reciprocals = int16_tables()

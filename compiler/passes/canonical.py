@@ -32,7 +32,7 @@ def single_channel_depthwise(match: Match) -> list[Node] | None:
     if quantization and quantization.axis is not None:
         quantization = replace(quantization, axis=Conv2D.channel_axis)
     filters = Tensor.constant(weights.name, op.filters(weights), quantization)
-    return [Node(Conv2D(op.activation, op.stride, op.dilation, op.padding), (data, filters, bias), match.root.outputs)]
+    return [Node(Conv2D(**vars(op)), (data, filters, bias), match.root.outputs)]
 
 
 @rewrite(is_op("BATCH_MATMUL")(wildcard(), is_constant()), opt_level=1)
@@ -51,7 +51,8 @@ def matmul_as_dense(match: Match) -> list[Node] | None:
     )
     bias_type = {"int8": "int32", "int16": "int64"}.get(data.type.dtype, "float32")
     bias = Tensor.constant(f"{matrix.name}.bias", np.zeros(len(values), bias_type))
-    return if_valid(match, [Node(FullyConnected(keep_dims=True), (data, weights, bias), match.root.outputs)])
+    dense = FullyConnected(keep_dims=True, rounds_once=op.rounds_once)
+    return if_valid(match, [Node(dense, (data, weights, bias), match.root.outputs)])
 
 
 @rewrite(is_any(Weighted, wildcard(), is_op("DEQUANTIZE")(is_constant()), wildcard()), opt_level=1)

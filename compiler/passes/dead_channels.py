@@ -15,7 +15,7 @@ from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.fixed_point import INT32_MAX
 from microkiln.compiler.ops.pooling import Pool
-from microkiln.compiler.ops.quantized import activation_range
+from microkiln.compiler.ops.quantized import activation_range, rounds_once
 from microkiln.compiler.options import Option
 from microkiln.compiler.passes.base import graph_pass
 from microkiln.compiler.passes.context import PassContext
@@ -117,7 +117,7 @@ def _analyse(graph: Graph) -> tuple[dict[Node, _Analysed], dict[Tensor, _Bounds]
         if isinstance(node.op, Weighted):
             analysed[node] = _weigh(node, node.op, given)
             bounds[node.output] = analysed[node].outputs
-        elif isinstance(node.op, Pool):
+        elif isinstance(node.op, Pool) and not rounds_once(node.op):  # which may change the scale
             limits = activation_range(node.op.activation, node.output)
             bounds[node.output] = _Bounds(given.low.clip(*limits), given.high.clip(*limits))
         elif node.op.is_view:
@@ -155,6 +155,8 @@ def _rebuilt(
     constants: Sequence[Tensor] = ()
     if isinstance(op, Weighted):
         constants = _narrowed_weights(node, analysed[node], kept)
+        if op.bias_fractions and node.output in kept:
+            op = replace(op, bias_fractions=tuple(op.bias_fractions[channel] for channel in kept[node.output]))
     elif isinstance(op, ops.Reshape):
         op = replace(op, shape=output.shape)
     return Node(op, (data, *constants), (output,), node.span)

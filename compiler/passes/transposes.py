@@ -163,13 +163,18 @@ class _Sinker:
         is_alike_in_each_vector = (places - places[0] == np.arange(0, places.size, depth)[:, None]).all()
         if is_reshape(source.shape, held.order) or not is_alike_in_each_vector:
             return False
-        flat = like(source, data.shape)
+        flat = _shuffled(source, data.shape)
         self.nodes.append(Node(Reshape(data.shape), (held.stored,), (flat,), (*between, node)[0].span))
         for step in between:
             op = Reshape(data.shape) if step.op.is_view else step.op
-            self.nodes.append(Node(op, (flat,), (flat := like(step.output, data.shape),), step.span))
+            self.nodes.append(Node(op, (flat,), (flat := _shuffled(step.output, data.shape),), step.span))
         self.nodes.append(replace(node, inputs=(flat, replace(weights, data=weights.values[:, places[0]]), bias)))
         return True
+
+
+def _shuffled(tensor: Tensor, shape: Shape) -> Tensor:
+    """For its values in an order that no transpose of it has, which must not pass for it."""
+    return replace(like(tensor, shape), name=f"{tensor.name}.shuffled")
 
 
 def _can_wait(node: Node) -> bool:

@@ -83,7 +83,7 @@ class Sketch:
     def _node(self, name: str, operands: Sequence[Tensor | None], attributes: Mapping[str, object]) -> Node:
         for _ in range(_TRIES if name in GENERATORS else 0):
             with suppress(InvalidNode):
-                node = _retyped(GENERATORS[name](self.random), self.dtype)
+                node = self.random.either_rounding(_retyped(GENERATORS[name](self.random), self.dtype))
                 known: dict[str, Any] = {key: value for key, value in attributes.items() if key in vars(node.op)}
                 return _fed(replace(node, op=replace(node.op, **known)), operands) if known or any(operands) else node
         raise InvalidNode(f"no random {name} takes these operands")

@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from microkiln.compiler import ops
-from microkiln.compiler.ir.graph import Node
+from microkiln.compiler.ir.graph import InvalidNode, Node
 from microkiln.compiler.ir.tensor import Quantization, Shape, Tensor, TensorType
+from microkiln.compiler.ir.verifier import verify_node
 from microkiln.compiler.ops.convolution import Weighted
+from microkiln.compiler.ops.fixed_point import FRACTION_BITS
 from microkiln.compiler.ops.pooling import Pool
-from microkiln.compiler.ops.quantized import Activation
+from microkiln.compiler.ops.quantized import Activation, Rounded, is_quantized
 from microkiln.compiler.ops.window import Axis, Padding, Pair
 
 T = TypeVar("T")
@@ -39,6 +43,28 @@ class RandomLayers:
         scale = 2 ** self.generator.uniform(-7, -2) if scale is None else scale
         quantization = Quantization.per_tensor(scale, self.zero_point() if zero_point is None else zero_point)
         return Tensor("tensor", TensorType(dtype, tuple(shape), quantization))
+
+    def either_rounding(self, node: Node) -> Node:
+        return self.rounded_once(node) if isinstance(node.op, Rounded) and self.pick(True, False) else node
+
+    def rounded_once(self, node: Node, *, keep_scale: bool = False) -> Node:
+        """Where it can be, and with what only such an operator has: any output scale, or fractions of a bias."""
+        if not (isinstance(node.op, Rounded) and is_quantized(node.output)):
+            return node
+        op, output = replace(node.op, rounds_once=True), node.output
+        plain = unusual = replace(node, op=op)
+        if isinstance(op, Weighted):
+            fractions = self.generator.integers(2**FRACTION_BITS, size=output.shape[-1])
+            unusual = replace(node, op=replace(op, bias_fractions=tuple(fractions.tolist())))
+        elif isinstance(op, ops.AveragePool2D | ops.ResizeBilinear | ops.Softmax) and not keep_scale:
+            zero_point = {"int8": self.zero_point(), "uint8": self.zero_point() + 128}.get(output.type.dtype, 0)
+            scale = output.scale * 2 ** self.generator.uniform(-3, 1)
+            unusual = replace(plain, outputs=(self.tensor(output.shape, scale, zero_point, output.type.dtype),))
+        for choice in self.pick([unusual, plain], [plain]):
+            with suppress(InvalidNode):
+                verify_node(choice)
+                return choice
+        return node
 
     def channels(self) -> int:
         return self.pick(1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17, 24, 33)

@@ -146,12 +146,12 @@ def _concatenation(random: RandomLayers) -> Node:
     return _node(random, ops.Concatenation(axis), data, *others, like=data)
 
 
-def _resize(random: RandomLayers) -> Node:
+def _resize(kind: type[ops.ResizeNearestNeighbor | ops.ResizeBilinear], random: RandomLayers) -> Node:
     data = random.tensor([1, random.between(1, 6), random.between(1, 6), random.channels()])
     factor = random.pick(2, 2, 4, 3, 1.5)
     size = int(data.shape[1] * factor), int(data.shape[2] * factor)
     modes = random.pick((False, False), (False, True), (True, False))
-    return _node(random, ops.ResizeNearestNeighbor(size, *modes), data, like=data)
+    return _node(random, kind(size, *modes), data, like=data)
 
 
 def _transposed(random: RandomLayers) -> Node:
@@ -203,7 +203,8 @@ GENERATORS: dict[str, Callable[[RandomLayers], Node]] = {
     "MUL": partial(_arithmetic, ops.Mul),
     "PAD": _pad,
     "RESHAPE": _reshape,
-    "RESIZE_NEAREST_NEIGHBOR": _resize,
+    "RESIZE_BILINEAR": partial(_resize, ops.ResizeBilinear),
+    "RESIZE_NEAREST_NEIGHBOR": partial(_resize, ops.ResizeNearestNeighbor),
     "SLICE": _slice,
     "SOFTMAX": RandomLayers.softmax,
     "SQUARED_DIFFERENCE": partial(_pair, binary.SquaredDifference()),

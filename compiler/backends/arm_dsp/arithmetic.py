@@ -82,7 +82,7 @@ def _scaling(stage: OutputStage) -> tuple[tuple[int, int], int]:
 
 def _product(node: Node, stage: OutputStage) -> _Method:
     (scaling, shift), zero_points = _scaling(stage), [tensor.zero_point for tensor in node.inputs]
-    nudges = stage.low < stage.zero_point and max(zero_points) > np.iinfo(stage.dtype).min
+    nudges = stage.low < stage.zero_point and max(zero_points) > np.iinfo(stage.dtype).min and not stage.is_nearest
     return _Method("product", (*scaling, *(-zero_point % 2**16 * 0x10001 for zero_point in zero_points)), shift, nudges)
 
 

@@ -24,11 +24,13 @@ class Channelwise(WeightedLayer):
     def plan(self) -> tuple[Array, int, Requantization]:
         """The weights by channel, row and column, the gain that is left to shift out, and how to requantise."""
         sums, (gains, shift) = self.sums, self.fitting_gains()
-        weights, rounds_twice = sums.filters[..., 0], sums.stage.rounding == "twice"
-        if rounds_twice and (plan := requantize.fitted(sums, gains, shift)):
+        weights, none = sums.filters[..., 0], np.zeros_like(gains)
+        if sums.stage.rounding != "twice" and (plan := requantize.single(sums, none)):
+            return weights, 0, plan
+        if plan := requantize.fitted(sums, gains, shift):
             return weights << gains[:, None, None], 0, plan
-        if rounds_twice and (plan := requantize.shifted(sums, np.ones_like(gains))):
+        if plan := requantize.shifted(sums, np.ones_like(gains)):
             return weights << 1, 1, plan
-        plan = (requantize.wide if rounds_twice else requantize.single)(sums, np.zeros_like(gains))
+        plan = requantize.wide(sums, none)
         assert plan is not None
         return weights, 0, plan

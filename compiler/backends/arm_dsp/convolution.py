@@ -54,7 +54,7 @@ class Ungrouped(WeightedLayer):
         return best(choices, self.optimize)
 
     def _blocks(self, input_spacing: int) -> tuple[Block, ...]:
-        if self.sums.stage.rounding == "wide" and not requantize.single(self.sums, np.zeros_like(self.sums.biases)):
+        if self.sums.stage.is_wide and not requantize.has_short_form(self.sums):
             return (LONG,)
         in_reach = max(input_spacing, self.pixel_bytes) <= _MAX_SPACING
         return (PAIR, SINGLE) if in_reach else (SINGLE,)
@@ -107,17 +107,15 @@ class Ungrouped(WeightedLayer):
 def check(node: Node) -> bool | str:
     assert isinstance(node.op, Weighted)
     reason = too_many_groups(node, _MAX_GROUPS) or too_wide_to_gather(node)
-    return reason or node.op.rounding(node) == "wide" or check_short_sums(node)
+    return reason or node.op.rounding(node).endswith("wide") or check_short_sums(node)
 
 
 def check_short_sums(node: Node) -> bool | str:
     """For a kernel whose sums have 32 bits."""
     assert isinstance(node.op, Weighted)
-    if node.op.rounding(node) == "twice":
+    if node.op.rounding(node) in ("twice", "nearest"):
         return True
-    sums = Sums.of(node)
-    plan = requantize.single(sums, np.zeros_like(sums.biases))
-    return plan is not None or "its sums or scales need more than 32 bits"
+    return requantize.has_short_form(Sums.of(node)) or "its sums or scales need more than 32 bits"
 
 
 def lower(region: Region) -> Kernel:

@@ -13,14 +13,11 @@ from microkiln.compiler.backends.arm_dsp.requantize import Form
 from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET, code_budget
 from microkiln.compiler.backends.shared.arm.matrices import Matrices, check_layout
 from microkiln.compiler.backends.shared.loops import largest_divisor
-from microkiln.compiler.backends.shared.sums import Sums
 from microkiln.compiler.backends.shared.words import WORD
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops.convolution import FullyConnected
-from microkiln.compiler.ops.fixed_point import Multipliers
 from microkiln.compiler.ops.matmul import BatchMatmul
-from microkiln.compiler.ops.quantized import OutputStage
 from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
@@ -60,20 +57,10 @@ def lower(region: Region) -> Kernel:
     assert isinstance(node.op, BatchMatmul | FullyConnected)
     (first, second), shape, stage = node.inputs[:2], Matrices.of(node), node.op.output_stage(node)
     biases = node.inputs[2].values.ravel() if isinstance(node.op, FullyConnected) else np.zeros(shape.columns, np.int32)
-    plan = _plan(stage, int(np.abs(biases.astype(np.int64)).max()) + shape.depth * 255**2)
+    plan = requantize.up_to(stage, int(np.abs(biases.astype(np.int64)).max()) + shape.depth * 255**2)
     body = largest_divisor(shape.depth // WORD, code_budget(_WORDS, region.optimize))
     multiply = Function.of("multiply", _Multiply(shape, body, plan.form, tuple(plan.parameters[0].tolist())))
     entry = Function.of("matrices", _Product(shape, (first.zero_point, second.zero_point), multiply))
     walks = tuple(RowWalk.whole(tensor, region.inputs.index(tensor)) for tensor in (first, second))
     scratch_bytes = _LANES * WORD * (1 + 2 * math.ceil(shape.depth / WORD))  # each column's start and 16-bit values
     return Kernel(entry, walks, 1, {"biases": biases}, scratch_bytes)
-
-
-def _plan(stage: OutputStage, reach: int) -> requantize.Requantization:
-    """For any sum up to `reach` either way."""
-    scaling, none = Multipliers(stage.multipliers.mantissas[:1], stage.multipliers.exponents[:1]), np.zeros(1, np.int64)
-    one = OutputStage(scaling, stage.zero_point, stage.low, stage.high)
-    sums = Sums(none, none, one, none - reach, none + reach)
-    plan = requantize.shifted(sums, none) or requantize.wide(sums, none)
-    assert plan is not None
-    return plan

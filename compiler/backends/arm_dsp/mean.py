@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from microkiln.compiler.backends.portable.maths import scale
+from microkiln.compiler.backends.portable.maths import scale_of
 from microkiln.compiler.backends.shared.loops import channels_after, even_share
 from microkiln.compiler.backends.shared.objections import scattered_axes, too_few_channels
 from microkiln.compiler.backends.shared.words import WORD
@@ -48,5 +48,6 @@ def lower(region: Region) -> Kernel:
     words = min(depth // WORD, even_share(depth, _MAX_WORDS, WORD))
     total, stage = Function.of("total", _Total(depth, words)), node.op.output_stage(node)
     shape = node.output.type.size // depth, node.op.count(data), depth
-    entry = Function.of(node.op.name.lower(), _Mean(*shape, WORD * words, data.zero_point, stage, total, scale()))
+    template = _Mean(*shape, WORD * words, data.zero_point, stage, total, scale_of(stage))
+    entry = Function.of(node.op.name.lower(), template)
     return Kernel(entry, (RowWalk.whole(data),), 1, stack_bytes=_CHANNEL_BYTES * WORD * words)

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from microkiln.compiler.backends.arm_dsp import requantize
+from microkiln.compiler.backends.arm_dsp.requantize import Requantization
+from microkiln.compiler.backends.portable.averaging import Averaging
 from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
 from microkiln.compiler.backends.shared.loops import even_share
 from microkiln.compiler.backends.shared.objections import too_few_channels, too_many_averaged
@@ -27,6 +30,8 @@ class _Reduce(Template):
     words: int
     low: int
     high: int
+    averaging: Averaging | None
+    plan: Requantization | None
 
 
 @dataclass(frozen=True)
@@ -60,11 +65,14 @@ def lower(region: Region) -> Kernel:
     assert isinstance(node.op, Pool)
     window, average = node.op.window(node.inputs), isinstance(node.op, AveragePool2D)
     bounds = activation_range(node.op.activation, node.output)
-    if _is_small(window):
+    averaging = Averaging.of(node)
+    if _is_small(window) and not averaging:
         template: Template = _SmallPool(window, average, Function.of("reduce", _ReduceRow(window, average, *bounds)))
     else:
         words = min(window.depth // WORD, even_share(window.depth, _SUMMED_WORDS if average else _COMPARED_WORDS, WORD))
-        template = _Pool(window, average, Function.of("reduce", _Reduce(average, window.depth, words, *bounds)))
+        plan = requantize.up_to(averaging.stage, 255 * averaging.common_count) if averaging else None
+        reduce = _Reduce(average, window.depth, words, *bounds, averaging, plan)
+        template = _Pool(window, average, Function.of("reduce", reduce))
     entry = Function.of(node.op.name.lower(), template)
     return Kernel(entry, (RowWalk.under(window),), window.output_rows, stack_bytes=WORD * window.rows.taps)
 

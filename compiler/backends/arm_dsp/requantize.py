@@ -3,7 +3,7 @@
 An accumulator holds `start + (sum << gain)`, where the kernel chooses the gain. docs/kernels.md has the reasoning.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -11,11 +11,12 @@ import numpy as np
 from microkiln.compiler.backends.shared.lines import Lines, finest_shift, first_hit
 from microkiln.compiler.backends.shared.sums import Sums
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.ops.fixed_point import INT32_MAX
+from microkiln.compiler.ops.fixed_point import INT32_MAX, Multipliers
 from microkiln.compiler.ops.quantized import OutputStage
 
 MAX_SHIFT = 22  # leaves room in 32 bits for an int8 value above it
 _MAX_ADDEND = 2**30  # so that adding it to a product's upper word cannot overflow
+_ONLY_SINGLE = "once", "wide"  # the roundings that no other 32-bit form has
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,9 @@ def fitted(
 
 
 def shifted(sums: Sums, gains: Array) -> Requantization | None:
-    """SMMLAR on twice the sum, a nudge for negative ties, and each channel's own shift."""
+    """SMMLAR on twice the sum, a nudge for negative ties, and each channel's own shift. To the nearest, only SMMLA."""
+    if sums.stage.has_fractions:
+        return None
     multipliers = sums.stage.multipliers
     shifts = multipliers.right_shifts
     if shifts.min() < 1 or shifts.max() > MAX_SHIFT or (sums.magnitudes << np.maximum(gains, 1)).max() > INT32_MAX:
@@ -90,13 +93,17 @@ def wide(sums: Sums, gains: Array) -> Requantization | None:
         return None
     multipliers = sums.stage.multipliers
     right = multipliers.right_shifts
-    parameters = np.stack([multipliers.mantissas, multipliers.left_shifts | right << 8 | np.sign(right) << 31], 1)
-    return Requantization(Form("wide", sums.stage, 2), sums.biases << gains, parameters)
+    words = [multipliers.mantissas, multipliers.left_shifts | right << 8 | np.sign(right) << 31]
+    if sums.stage.has_fractions:
+        words.append(sums.stage.offsets << multipliers.left_shifts)
+    return Requantization(Form("wide", sums.stage, len(words)), sums.biases << gains, np.stack(words, 1))
 
 
 def single(sums: Sums, gains: Array, extra_shifts: Array | int = 0) -> Requantization | None:
     """For a stage that rounds once, which is a straight line already: SMMLA, then SSAT with one shift."""
     stage, multipliers = sums.stage, sums.stage.multipliers
+    if stage.has_fractions:
+        return None
     mantissas = multipliers.short_mantissas << 16 if stage.rounding == "wide" else multipliers.mantissas
     exponents = multipliers.exponents + 1 + extra_shifts - gains
     shift = -int(exponents.max())
@@ -110,19 +117,36 @@ def single(sums: Sums, gains: Array, extra_shifts: Array | int = 0) -> Requantiz
 
 def long(sums: Sums) -> Requantization:
     """For 64-bit sums of int16 values, which round once. A start is two words, and so is the half that is added."""
-    multipliers = sums.stage.multipliers
-    shifts = 15 - multipliers.exponents
+    shifts = sums.stage.shifts
     half = 1 << (shifts - 1)
-    parameters = np.stack([multipliers.short_mantissas, shifts, half, half >> 32], 1)
+    parameters = np.stack([sums.stage.mantissas, shifts, half, half >> 32], 1)
     return Requantization(Form("long", sums.stage, 4), np.stack([sums.biases, sums.biases >> 32], 1), parameters)
 
 
 def cheapest(sums: Sums, gains: Array) -> Requantization | None:
-    """For accumulators whose gain the kernel shifts out again. With no gain, only a stage that rounds once fails."""
-    if sums.stage.rounding != "twice":
-        return single(sums, gains, gains)
+    """For accumulators whose gain the kernel shifts out again. With no gain it takes all that `has_short_form`."""
+    if sums.stage.rounding != "twice" and (plan := single(sums, gains, gains)):
+        return plan
+    if sums.stage.rounding in _ONLY_SINGLE:
+        return None
     shift = finest_shift(sums, MAX_SHIFT - int(gains.max()))
     return fitted(sums, gains, shift, extra_shifts=gains) or shifted(sums, gains) or wide(sums, gains)
+
+
+def up_to(stage: OutputStage, reach: int) -> Requantization:
+    """For a stage with one multiplier, and any sum up to `reach` either way."""
+    scaling, none = Multipliers(stage.multipliers.mantissas[:1], stage.multipliers.exponents[:1]), np.zeros(1, np.int64)
+    sums = Sums(none, none, replace(stage, multipliers=scaling), none - reach, none + reach)
+    plan = (stage.is_nearest and single(sums, none)) or shifted(sums, none) or wide(sums, none)
+    assert plan is not None
+    return plan
+
+
+def has_short_form(sums: Sums) -> bool:
+    """Whether 32-bit accumulators will do."""
+    if sums.stage.rounding in _ONLY_SINGLE:
+        return single(sums, np.zeros_like(sums.biases)) is not None
+    return not (sums.stage.is_wide and sums.may_wrap.any())
 
 
 def rounding_addend(stage: OutputStage) -> Array:

@@ -23,6 +23,7 @@ _KERNELS = {
 
 class ArmFpu(Backend):
     name = "arm-fpu"
+    can_round_once = True
 
     def supports(self, board: Board) -> bool:
         return board.core.architecture == "arm" and board.float_abi == "hard"

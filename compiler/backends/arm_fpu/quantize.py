@@ -6,6 +6,7 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.kernel import Function, Kernel, RowWalk, natural_rows
+from microkiln.compiler.ops.quantized import rounds_once
 from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
@@ -18,6 +19,7 @@ class _Convert(Template):
     path = "kernels/arm_fpu/quantize.S.j2"
     length: int
     is_signed: bool
+    ties_to_even: bool
     zero_level: int  # the zero point, counted from the lowest value
     near_tie: int  # the bits that are all set there
     scale_bits: int
@@ -29,6 +31,7 @@ class _Convert(Template):
 class _Rows(Template):
     path = "kernels/arm_fpu/quantize.c.j2"
     length: int
+    ties_to_even: bool
     convert: Function
 
 
@@ -43,6 +46,7 @@ def lower(region: Region) -> Kernel:
     length, lowest = output.type.size // rows, np.iinfo(output.type.dtype).min
     zero_level = output.zero_point - lowest
     floats = np.array([output.scale, _ONE / output.scale, (zero_level + 0.5) * _ONE - _MARGIN], np.float32)
-    template = _Convert(length, lowest < 0, zero_level, _ONE - 2 * _MARGIN, *floats.view(np.uint32).tolist())
-    entry = Function.of("quantize", _Rows(length, Function.of("convert", template)))
+    to_even = rounds_once(region.root.op)
+    template = _Convert(length, lowest < 0, to_even, zero_level, _ONE - 2 * _MARGIN, *floats.view(np.uint32).tolist())
+    entry = Function.of("quantize", _Rows(length, to_even, Function.of("convert", template)))
     return Kernel(entry, (RowWalk.in_step(data, rows),), rows)

@@ -19,6 +19,7 @@ from microkiln.compiler.region import Region
 
 class EthosUBackend(Backend):
     name = "ethos-u"
+    can_round_once = True
     merges = True
     separate_layers = Option(False, "Give each operator a stream of its own, so that its output can be captured.")
 

@@ -7,11 +7,13 @@ from typing import NamedTuple
 from microkiln.boards import Board
 from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.backends.helium import arithmetic, convolution, depthwise, pool, recurrent, softmax
+from microkiln.compiler.backends.helium.requantize import unfitted_fractions
 from microkiln.compiler.backends.portable import tables
 from microkiln.compiler.backends.portable.recurrent import LOWERINGS
 from microkiln.compiler.backends.shared.objections import unsuited_types
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.kernel import Kernel
+from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.patterns import Match, Pattern, is_op
 from microkiln.compiler.region import Region
 
@@ -39,6 +41,7 @@ _METHODS = {  # by the output's type, then by operator
 
 class Helium(Backend):
     name = "helium"
+    can_round_once = True
 
     def supports(self, board: Board) -> bool:
         return "mve" in board.core.features
@@ -71,4 +74,5 @@ def _check(match: Match) -> bool | str:
     if dtype == "float32":
         is_constant = all(tensor.is_constant for tensor in node.inputs[1:])
         return method.check(node) if is_constant else "its weights and bias are not constant"
-    return unsuited_types(node, dtype) or method.check(node)
+    reason = unsuited_types(node, dtype) or (isinstance(node.op, Weighted) and unfitted_fractions(node))
+    return reason or method.check(node)

@@ -24,6 +24,7 @@ class _Multiply(Template):
     pitch: int
     channels: int
     is_wide: bool  # whether the sums have 64 bits
+    scaling_bytes: int  # of such a sum's mantissa, and of its shift
     low: int
     high: int
 
@@ -32,8 +33,12 @@ def multiply_int16(node: Node, filters: Array, pitch: int) -> tuple[Function, Ar
     """The function and its stream. `filters` is [channel, input], and the columns lie `pitch` bytes apart."""
     assert isinstance(node.op, Weighted)
     stage, (channels, depth) = node.op.output_stage(node), filters.shape
-    template = _Multiply(depth, pitch, channels, stage.rounding == "wide", stage.low, stage.high)
+    template = _Multiply(depth, pitch, channels, stage.is_wide, _scaling_bytes(stage), stage.low, stage.high)
     return Function.of("multiply", template), stream_of(_parts(filters, node.inputs[2].values.ravel(), stage))
+
+
+def _scaling_bytes(stage: OutputStage) -> int:
+    return 4 if stage.is_nearest else 2
 
 
 def _parts(filters: Array, biases: Array, stage: OutputStage) -> Iterator[Array]:
@@ -42,8 +47,8 @@ def _parts(filters: Array, biases: Array, stage: OutputStage) -> Iterator[Array]
     for first in range(0, channels, _LANES):
         lanes = np.minimum(first + np.arange(_LANES), channels - 1)
         yield from (biases[lanes].astype("<i8"), steps[lanes].swapaxes(0, 1).astype(np.int8))
-        if stage.rounding == "wide":
-            yield np.stack([multipliers.short_mantissas, 15 - multipliers.exponents], 1)[lanes].astype("<u2")
+        if stage.is_wide:
+            yield np.stack([stage.mantissas, stage.shifts], 1)[lanes].astype(f"<u{_scaling_bytes(stage)}")
         else:
             yield multipliers.left_shifts[lanes].astype(np.int8)
             yield multipliers.mantissas[lanes].astype("<i4")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from microkiln.compiler.backends.helium.addressing import VECTOR, covering
+from microkiln.compiler.backends.portable.averaging import Averaging
 from microkiln.compiler.backends.shared.loops import channels_after, even_share
 from microkiln.compiler.backends.shared.objections import scattered_axes, too_few_channels, too_many_averaged
 from microkiln.compiler.backends.shared.windows import inner_outputs
@@ -33,7 +34,8 @@ class _Reduce(Template):
     low: int
     high: int
     start: int  # of a sum
-    stage: OutputStage | None  # of a MEAN
+    stage: OutputStage | None  # of a MEAN, or of a pool that rounds once
+    has_gain: bool  # whether the factor multiplies a sum before the start and the stage do their part
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class _Pool(Template):
     average: bool
     inner: range  # the output pixels of a row whose windows have all their columns
     reduce: Function
+    averaging: Averaging | None
 
 
 @dataclass(frozen=True)
@@ -62,8 +65,10 @@ def lower_pool(region: Region) -> Kernel:
     assert isinstance(node.op, Pool)
     window, average = node.op.window(node.inputs), isinstance(node.op, AveragePool2D)
     columns, bounds = window.columns, activation_range(node.op.activation, node.output)
-    reduce = _reduce(average, window.depth, columns.stride * window.depth, bounds)
-    entry = Function.of(node.op.name.lower(), _Pool(window, average, inner_outputs(columns), reduce))
+    averaging = Averaging.of(node)
+    scaling = (averaging.start, averaging.stage) if averaging else (0, None)
+    reduce = _reduce(average, window.depth, columns.stride * window.depth, bounds, *scaling, has_gain=bool(averaging))
+    entry = Function.of(node.op.name.lower(), _Pool(window, average, inner_outputs(columns), reduce, averaging))
     return Kernel(entry, (RowWalk.under(window),), window.output_rows, stack_bytes=WORD * window.rows.taps)
 
 
@@ -82,10 +87,17 @@ def lower_mean(region: Region) -> Kernel:
 
 
 def _reduce(
-    sums: bool, depth: int, step: int, bounds: tuple[int, int], start: int = 0, stage: OutputStage | None = None
+    sums: bool,
+    depth: int,
+    step: int,
+    bounds: tuple[int, int],
+    start: int,
+    stage: OutputStage | None,
+    *,
+    has_gain: bool = False,
 ) -> Function:
     lanes = _SUM_LANES if sums else next(lanes for lanes in (16, 8, 4) if lanes <= depth)
     block = min(depth, lanes * even_share(depth, _VECTORS, lanes))
     positions = tuple(covering(block, lanes))
-    template = _Reduce(sums, depth, step, 8 * VECTOR // lanes, positions, block, *bounds, start, stage)
+    template = _Reduce(sums, depth, step, 8 * VECTOR // lanes, positions, block, *bounds, start, stage, has_gain)
     return Function.of("reduce", template)

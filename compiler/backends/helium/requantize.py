@@ -7,7 +7,9 @@ import numpy as np
 
 from microkiln.compiler.backends.shared.lines import Lines, finest_shift, first_hit
 from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array
+from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.fixed_point import INT32_MAX
 
 OCTET = 8
@@ -24,6 +26,7 @@ class Form:
     high: int
     zero_point: int = 0
     shift: int = 0
+    is_nearest: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,14 @@ class Requantization:
     @classmethod
     def of(cls, sums: Sums) -> "Requantization":
         return _fitted(sums) or _stepwise(sums)
+
+
+def unfitted_fractions(node: Node) -> str | None:
+    """Only a fitted line has a place for the fractions of a bias."""
+    assert isinstance(node.op, Weighted)
+    if node.op.bias_fractions and (sums := Sums.of(node)).stage.has_fractions and not _fitted(sums):
+        return "no line fits the fractions of its bias"
+    return None
 
 
 def _fitted(sums: Sums) -> Requantization | None:
@@ -64,8 +75,9 @@ def _fitted(sums: Sums) -> Requantization | None:
 def _stepwise(sums: Sums) -> Requantization:
     """The reference's own steps, which Helium has instructions for."""
     stage, multipliers = sums.stage, sums.stage.multipliers
-    scaling = multipliers.mantissas.astype("<i4"), (-multipliers.right_shifts).astype("i1")
+    extra = stage.is_nearest & (multipliers.right_shifts == 0)  # a bit each way, as only the right shift rounds there
+    scaling = multipliers.mantissas.astype("<i4"), (-multipliers.right_shifts - extra).astype("i1")
     is_wide = multipliers.right_shifts.min() == 0
-    form = Form("wide" if is_wide else "shifted", stage.low, stage.high, stage.zero_point)
-    lefts = (multipliers.left_shifts.astype("i1"),) if is_wide else ()
+    form = Form("wide" if is_wide else "shifted", stage.low, stage.high, stage.zero_point, is_nearest=stage.is_nearest)
+    lefts = ((multipliers.left_shifts + extra).astype("i1"),) if is_wide else ()
     return Requantization(form, sums.biases.astype("<i4"), (*lefts, *scaling))

@@ -8,7 +8,7 @@ from microkiln.compiler.backends.portable.maths import routine
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.kernel import Function, Kernel, RowWalk, natural_rows
-from microkiln.compiler.ops.softmax import Softmax
+from microkiln.compiler.ops.softmax import Sharing, Softmax
 from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
@@ -19,12 +19,14 @@ _CLASSES = range(16, 4096)  # fewer do not repay the whole table, and more could
 class _Total(Template):
     path = "kernels/helium/softmax_total.S.j2"
     depth: int
+    sum_bits: int
 
 
 @dataclass(frozen=True)
 class _Shares(Template):
     path = "kernels/helium/softmax_shares.S.j2"
     depth: int
+    zero_point: int
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,9 @@ class _Softmax(Template):
     depth: int
     data: Tensor
     output: Tensor
+    sharing: Sharing
     total: Function
+    high_multiply: Function
     reciprocal: Function
     shares: Function
 
@@ -49,8 +53,11 @@ def lower(region: Region) -> Kernel:
     node = region.root
     assert isinstance(node.op, Softmax)
     (data,), rows, depth = node.inputs, natural_rows(node.output), node.output.shape[-1]
-    total, shares = Function.of("total", _Total(depth)), Function.of("shares", _Shares(depth))
+    sharing = node.op.sharing(node)
+    total = Function.of("total", _Total(depth, sharing.sum_bits))
+    shares = Function.of("shares", _Shares(depth, node.output.zero_point))
     vectors = data.type.size // (rows * depth)
-    template = _Softmax(node.op, vectors, depth, data, node.output, total, routine("reciprocal"), shares)
+    functions = total, routine("high_multiply"), routine("reciprocal"), shares
+    template = _Softmax(node.op, vectors, depth, data, node.output, sharing, *functions)
     constants = {"exponentials": node.op.exponentials(node)[::-1].astype(np.int32)}
     return Kernel(Function.of("softmax", template), (RowWalk.in_step(data, rows),), rows, constants)

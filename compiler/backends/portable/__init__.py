@@ -1,6 +1,6 @@
 """The portable backend: plain C99 for every operator, on any core.
 
-The tuned backends build on its `maths`, `tables`, `products` and `recurrent`.
+The tuned backends build on its `averaging`, `maths`, `tables`, `products` and `recurrent`.
 """
 
 from collections.abc import Callable, Sequence
@@ -81,6 +81,7 @@ _LOWERINGS = {
 
 class PortableC(Backend):
     name = "c"
+    can_round_once = True
 
     def patterns(self) -> Sequence[Pattern]:
         return [*(Pattern(name.lower(), is_op(name)) for name in _LOWERINGS), tables.PATTERN]

@@ -14,7 +14,7 @@ from microkiln.compiler.ops.division import Div, FloorDiv, FloorMod, Pow
 from microkiln.compiler.ops.fixed_point import Multipliers
 from microkiln.compiler.ops.functions import Gelu
 from microkiln.compiler.ops.logic import Comparison
-from microkiln.compiler.ops.quantized import OutputStage, is_quantized, real_range
+from microkiln.compiler.ops.quantized import OutputStage, is_quantized, real_range, rounds_once
 from microkiln.compiler.ops.reductions import ends
 from microkiln.compiler.ops.sums import TERM_BITS, AddN, sum_stage
 from microkiln.compiler.region import Region
@@ -100,7 +100,7 @@ def _formula(node: Node) -> Function:
 def _scaled(node: Node) -> Template | None:
     op = node.op
     routines = maths.routines("bit_length", "high_multiply", "reciprocal") if isinstance(op, Div) else ()
-    shared = op.name, node.inputs, node.output.type.dtype, scale(), routines
+    shared = op.name, node.inputs, node.output.type.dtype, scale("nearest" if rounds_once(op) else "twice"), routines
     if isinstance(op, Comparison) and op.is_scaled(node.inputs):
         return _ScaledFormula(*shared, (), op.extra_bits(node), tuple(op.operand_multipliers(node, n) for n in (0, 1)))
     match op if is_quantized(node.output) else None:

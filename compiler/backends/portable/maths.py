@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 
 from microkiln.compiler.kernel import Function
-from microkiln.compiler.ops.quantized import Rounding
+from microkiln.compiler.ops.fixed_point import FRACTION_BITS
+from microkiln.compiler.ops.quantized import OutputStage, Rounding, mantissa_bits
 from microkiln.templates import Template
 
 Routines = tuple[tuple[str, Function], ...]
@@ -68,6 +69,13 @@ class _ScaleOnce(Template):
     fraction_bits: int
 
 
+@dataclass(frozen=True)
+class _ScaleNearest(Template):
+    path = "kernels/c/scale_nearest.c.j2"
+    high_multiply: Function
+    fraction_bits: int  # that lie below the mantissa
+
+
 @cache
 def routine(name: str) -> Function:
     """For example `routine("tanh")`, which is `float f(float)`."""
@@ -83,4 +91,13 @@ def scale(rounding: Rounding = "twice") -> Function:
     """`int32_t f(value, mantissa, exponent)`, which applies one of the `Multipliers`."""
     if rounding == "twice":
         return Function.of("scale", _Scale(routine("high_multiply")))
-    return Function.of("scale", _ScaleOnce(15 if rounding == "wide" else 31))
+    if rounding == "nearest":
+        return Function.of("scale", _ScaleNearest(routine("high_multiply"), 0))
+    return Function.of("scale", _ScaleOnce(mantissa_bits(rounding)))
+
+
+def scale_of(stage: OutputStage | None) -> Function:
+    """The same, for the stage's own `mantissas`."""
+    if stage and stage.has_fractions:
+        return Function.of("scale", _ScaleNearest(routine("high_multiply"), FRACTION_BITS))
+    return scale(stage.rounding if stage else "twice")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.portable.maths import scale
+from microkiln.compiler.backends.portable.maths import scale_of
 from microkiln.compiler.backends.shared.broadcasts import Operand, aligned_shape, row_axes
 from microkiln.compiler.backends.shared.loops import LANE_BYTES, Loop, lanes_for, nest, strides_of
 from microkiln.compiler.kernel import Function, Kernel, natural_rows
@@ -43,7 +43,7 @@ def lower(region: Region) -> Kernel:
         Loop(op.depth(node.inputs[0]), (first[-1], second[-2])),
         min(lanes_for(region), output.shape[-1]),
         stage,
-        scale(stage.rounding if stage else "twice"),
+        scale_of(stage),
     )
     is_hybrid = is_quantized(weights) and not stage
     constants = {"scales": np.array(weights.quantization.scales, np.float32)} if is_hybrid else {}

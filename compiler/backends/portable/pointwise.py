@@ -42,6 +42,7 @@ class _Quantize(_EachValue):
     path = "kernels/c/quantize.c.j2"
     low: int
     high: int
+    bits_of: Function | None  # for ties to even
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def lower(region: Region) -> Kernel:
     constants: dict[str, Array] = {}
     if isinstance(op, Quantize) and data.type.dtype == "float32":
         limits = np.iinfo(output.type.dtype)
-        template = _Quantize(*each, limits.min, limits.max)
+        template = _Quantize(*each, limits.min, limits.max, routine("bits_of") if op.rounds_once else None)
     elif not (is_quantized(data) or isinstance(op, Quantize)):
         return elementwise.lower(region)
     elif is_per_channel(data):
@@ -107,8 +108,8 @@ def lower(region: Region) -> Kernel:
         template, constants["samples"] = _Sampled(*each, routine("interpolate")), op.samples(node).astype(np.int16)
     else:
         assert isinstance(op, Rescaling)
-        leak = Multipliers.of([op.leak_factor(data, output)]) if isinstance(op, LeakyRelu) else None
-        template = _Rescale(*each, op, op.output_stage(node), leak, scale())
+        leak = op.leak_stage(node).multipliers if isinstance(op, LeakyRelu) else None
+        template = _Rescale(*each, op, op.output_stage(node), leak, scale(op.rounding_of()))
     entry, walks = Function.of(op.name.lower(), template), (RowWalk.in_step(data, rows),)
     return Kernel(entry, walks, rows, constants, returns_status=isinstance(op, Root), in_place=True)
 

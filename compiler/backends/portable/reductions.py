@@ -4,7 +4,7 @@ import math
 from collections.abc import Container
 from dataclasses import dataclass
 
-from microkiln.compiler.backends.portable.maths import scale
+from microkiln.compiler.backends.portable.maths import scale, scale_of
 from microkiln.compiler.backends.shared.broadcasts import row_axes
 from microkiln.compiler.backends.shared.loops import Loop, nest, strides_of
 from microkiln.compiler.ir.tensor import Tensor
@@ -51,9 +51,8 @@ def lower(region: Region) -> Kernel:
     (data,) = node.inputs
     rows, kept, reduced = _loops(data, op.axes)
     stage = op.output_stage(node) if isinstance(op, Sum | ReduceProd) and is_quantized(data) else None
-    scaling = scale(stage.rounding if stage else "twice")
     template = _Reduction(
-        op.name, data, output, rows, kept, reduced, op.count(data), ends(data.type.dtype), stage, scaling
+        op.name, data, output, rows, kept, reduced, op.count(data), ends(data.type.dtype), stage, scale_of(stage)
     )
     return Kernel(Function.of(op.name.lower(), template), (RowWalk.in_step(data, rows),), rows)
 

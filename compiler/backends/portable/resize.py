@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from microkiln.compiler.backends.portable.maths import scale_of
 from microkiln.compiler.backends.portable.transfers import Transfer, byte_strides, copy
 from microkiln.compiler.backends.shared.broadcasts import row_axes
 from microkiln.compiler.ir.tensor import Array, Shape
 from microkiln.compiler.kernel import Function, Kernel, RowWalk, natural_rows
+from microkiln.compiler.ops.quantized import OutputStage, is_quantized
 from microkiln.compiler.ops.resize import ONE, ResizeBilinear, Sampling
 from microkiln.compiler.region import Region
 from microkiln.templates import Template
@@ -41,7 +43,11 @@ class _Bilinear(Template):
     before: Shape
     after: Shape
     index_type: str
-    one: int | None  # the weight of a whole pixel, in fixed point
+    ones: tuple[int, ...] | None  # the weight of a whole row and of a whole column, in fixed point
+    stage: OutputStage | None  # where it rounds once
+    zero_point: int
+    exact_shift: int
+    scale: Function
 
 
 def lower_sampling(region: Region) -> Kernel:
@@ -70,10 +76,13 @@ def lower_bilinear(region: Region) -> Kernel:
     both = op.neighbours(data)
     places = _narrowed(np.concatenate([np.stack([axis.low, axis.high], 1) for axis in both]))
     weights = np.concatenate([axis.weight for axis in both])
-    if data.type.dtype == "uint8" and not (weights * _EXACT_STEPS % 1).any():
-        weights = (weights * ONE).astype(np.int64)
+    ones = tuple(axis.one for axis in both)
+    stage = op.output_stage(region.root) if op.rounds_once and is_quantized(data) else None
+    if data.type.dtype == "uint8" and not (stage or (weights * _EXACT_STEPS % 1).any()):
+        weights, ones = (weights * ONE).astype(np.int64), (ONE, ONE)
     is_fixed = weights.dtype.kind == "i"
-    template = _Bilinear(data.type.dtype, data.shape, output.shape, places.dtype.name, ONE if is_fixed else None)
+    scaling = ones if is_fixed else None, stage, *((data.zero_point, op.exact_shift(region.root)) if stage else (0, 0))
+    template = _Bilinear(data.type.dtype, data.shape, output.shape, places.dtype.name, *scaling, scale_of(stage))
     constants = {"places": places, "weights": weights.astype(np.int16) if is_fixed else weights}
     return Kernel(Function.of("resize_bilinear", template), (RowWalk.whole(data),), natural_rows(output), constants)
 

@@ -12,7 +12,7 @@ from microkiln.compiler.kernel import Function, Kernel, RowWalk, natural_rows
 from microkiln.compiler.ops.fixed_point import Multipliers
 from microkiln.compiler.ops.normalization import LEAST_NORM, LogSoftmax
 from microkiln.compiler.ops.quantized import OutputStage, is_quantized
-from microkiln.compiler.ops.softmax import Softmax, int16_tables
+from microkiln.compiler.ops.softmax import Sharing, Softmax, int16_tables
 from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
@@ -38,6 +38,7 @@ class _Softmax(_EachVector):
     path = "kernels/c/softmax.c.j2"
     terms: int
     limits: "np.iinfo[Any]"
+    sharing: Sharing
     high_multiply: Function
     reciprocal: Function
 
@@ -82,7 +83,9 @@ def lower(region: Region) -> Kernel:
     elif isinstance(op, Softmax):
         terms = constants["exponentials"] = np.trim_zeros(op.exponentials(node), "b").astype(np.int32)
         limits = np.iinfo(output.type.dtype)
-        template = _Softmax(*each, len(terms), limits, routine("high_multiply"), routine("reciprocal"))
+        template = _Softmax(
+            *each, len(terms), limits, op.sharing(node), routine("high_multiply"), routine("reciprocal")
+        )
     elif isinstance(op, LogSoftmax):
         terms = constants["exponentials"] = op.terms(node).astype(np.int32)
         template = _LogSoftmax(*each, len(terms), op.scaling(node), scale(), routine("fixed_log"))

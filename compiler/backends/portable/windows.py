@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.portable.maths import routine, scale
+from microkiln.compiler.backends.portable.averaging import Averaging
+from microkiln.compiler.backends.portable.maths import routine, scale_of
 from microkiln.compiler.backends.shared.loops import LANE_BYTES, lanes_for
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
 from microkiln.compiler.kernel import Function, Kernel, RowWalk
@@ -45,6 +46,7 @@ class _Pool(Template):
     dtype: str
     bounds: tuple[float, float]
     root: Function | None
+    averaging: Averaging | None
 
 
 def lower_weighted(region: Region) -> Kernel:
@@ -69,7 +71,7 @@ def lower_weighted(region: Region) -> Kernel:
         _sum_type(op, weights, stage),
         real_range(op.activation),
         stage,
-        scale(stage.rounding if stage else "twice"),
+        scale_of(stage),
     )
     walk = RowWalk.under(window, element_bytes=data.type.element_bytes) if op.spread == (1, 1) else RowWalk.whole(data)
     computed = (RowWalk.whole(each, region.inputs.index(each)) for each in (weights, bias) if not each.is_constant)
@@ -88,7 +90,7 @@ def _lanes(most: int, channels: int, groups: int) -> int:
 
 def _sum_type(op: Weighted, weights: Tensor, stage: OutputStage | None) -> str:
     """32-bit sums wrap around, so they are unsigned. 64-bit ones can do with 32 bits where the weights are small."""
-    if not stage or stage.rounding != "wide":
+    if not stage or not stage.is_wide:
         return "uint32_t" if stage else "float"
     if not weights.is_constant or weights.zero_point:
         return "int64_t"
@@ -98,7 +100,7 @@ def _sum_type(op: Weighted, weights: Tensor, stage: OutputStage | None) -> str:
 def _scales(weights: Tensor, stage: OutputStage | None) -> dict[str, Array]:
     if not stage:
         return {"scales": np.array(weights.quantization.scales, np.float32)} if is_quantized(weights) else {}
-    count, exponents = len(weights.quantization.scales), stage.multipliers.exponents
+    count, exponents = None if stage.has_fractions else len(weights.quantization.scales), stage.multipliers.exponents
     return {"mantissas": stage.mantissas[:count].astype(np.int32), "exponents": exponents[:count].astype(np.int8)}
 
 
@@ -107,7 +109,8 @@ def lower_pool(region: Region) -> Kernel:
     assert isinstance(op, Pool)
     window = op.window(node.inputs)
     bounds = activation_range(op.activation, output) if is_quantized(output) else real_range(op.activation)
-    template = _Pool(op.name, window, output.type.dtype, bounds, routine("sqrt") if isinstance(op, L2Pool2D) else None)
+    root = routine("sqrt") if isinstance(op, L2Pool2D) else None
+    template = _Pool(op.name, window, output.type.dtype, bounds, root, Averaging.of(node))
     walk = RowWalk.under(window, element_bytes=output.type.element_bytes)
     return Kernel(Function.of(op.name.lower(), template), (walk,), window.output_rows, stack_bytes=_rows_bytes(window))
 

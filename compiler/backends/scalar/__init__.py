@@ -29,6 +29,7 @@ _KERNELS = {
 
 class ScalarBackend(Backend):
     isa: ClassVar[Isa]
+    can_round_once = True
 
     def patterns(self) -> Sequence[Pattern]:
         kernels = (

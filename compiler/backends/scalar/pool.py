@@ -2,8 +2,13 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from microkiln.compiler.backends.portable.averaging import Averaging
 from microkiln.compiler.backends.scalar.isa import Isa
+from microkiln.compiler.backends.scalar.requantize import Requantization
 from microkiln.compiler.backends.shared.loops import lanes_for, largest_divisor
+from microkiln.compiler.backends.shared.sums import Sums
 from microkiln.compiler.backends.shared.words import WORD
 from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops import AveragePool2D
@@ -14,6 +19,23 @@ from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _MAX_UNROLLED = 3  # rows or columns of a window
+
+
+@dataclass(frozen=True)
+class _Scaling:
+    """Of an average that rounds once."""
+
+    common_count: int
+    start: int
+    scale: tuple[int, ...]
+    requantize: Function
+
+    @classmethod
+    def of(cls, averaging: Averaging) -> "_Scaling":
+        count, start = np.array([averaging.common_count]), np.array([averaging.start])
+        plan = Requantization.of(Sums(np.ones((1, 1, 1, 1)), start, averaging.stage, -128 * count, 127 * count))
+        words = tuple((plan.scales[0] % 2**32).tolist())
+        return cls(averaging.common_count, int(plan.starts[0]) % 2**32, words, plan.in_c())
 
 
 @dataclass(frozen=True)
@@ -29,6 +51,7 @@ class _SmallPool(Template):
 class _Pool(_SmallPool):
     path = "kernels/scalar/pool.c.j2"
     lanes: int
+    scaling: _Scaling | None
 
 
 def lower(region: Region, isa: Isa) -> Kernel:
@@ -37,6 +60,8 @@ def lower(region: Region, isa: Isa) -> Kernel:
     window = op.window(node.inputs)
     is_small = all(axis.taps <= _MAX_UNROLLED and not axis.is_padded for axis in (window.rows, window.columns))
     shape = window, isinstance(op, AveragePool2D), *activation_range(op.activation, node.output)
-    template = _SmallPool(*shape) if is_small else _Pool(*shape, largest_divisor(window.depth, lanes_for(region)))
+    scaling = _Scaling.of(averaging) if (averaging := Averaging.of(node)) else None
+    lanes = largest_divisor(window.depth, lanes_for(region))
+    template = _SmallPool(*shape) if is_small and not scaling else _Pool(*shape, lanes, scaling)
     entry = Function.of(op.name.lower(), template)
     return Kernel(entry, (RowWalk.under(window),), window.output_rows, stack_bytes=WORD * window.rows.taps)

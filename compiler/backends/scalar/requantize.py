@@ -10,7 +10,7 @@ from math import ceil
 
 import numpy as np
 
-from microkiln.compiler.backends.portable.maths import scale
+from microkiln.compiler.backends.portable.maths import scale_of
 from microkiln.compiler.backends.shared.sums import Sums
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.kernel import Function
@@ -62,26 +62,30 @@ class Requantization:
     levels: Levels
     starts: Array
     scales: Array  # [channel, word]
+    scale: Function
 
     @classmethod
     def of(cls, sums: Sums, *, share: bool = False) -> "Requantization":
         """With `share`, channels that have one multiplier between them get one scale, if it is as good."""
         stage, by = sums.stage, sums.stage.multipliers
         least, most, wraps = sums.lowest + sums.biases, sums.highest + sums.biases, sums.may_wrap
-        if share and not (np.ptp(by.mantissas) or np.ptp(by.exponents)):
+        if share and not (np.ptp(by.mantissas) or np.ptp(by.exponents) or stage.has_fractions):
             least, most, wraps = least.min(keepdims=True), most.max(keepdims=True), wraps.max(keepdims=True)
-            stage = replace(stage, multipliers=replace(by, mantissas=by.mantissas[:1], exponents=by.exponents[:1]))
+            one = replace(by, mantissas=by.mantissas[:1], exponents=by.exponents[:1])
+            stage = replace(stage, multipliers=one, fractions=0)
         first = _least_reaching(stage.low + 1, stage, least, most)
         span = np.maximum(_least_reaching(stage.high, stage, least, most) - 1 - first, 0)
         unbounded = wraps | (span > _MAX_SPAN) | (most - least >= INT32_MAX)
         first, span = np.where(unbounded, 0, first), np.where(unbounded, -1, span)
         mantissas, exponents = stage.multipliers.mantissas, stage.multipliers.exponents
-        lines = [_line(stage, *each) for each in np.stack([mantissas, exponents, first, span], 1).tolist()]
-        scales = np.column_stack([span << 8 | exponents + _EXPONENT_BIAS, np.array(lines), mantissas, first])
-        return cls(Levels(stage.zero_point, stage.low, stage.high), sums.biases - first, scales)
+        lines = [
+            _line(stage, *each) for each in np.stack([mantissas, exponents, stage.offsets, first, span], 1).tolist()
+        ]
+        scales = np.column_stack([span << 8 | exponents + _EXPONENT_BIAS, np.array(lines), stage.mantissas, first])
+        return cls(Levels(stage.zero_point, stage.low, stage.high), sums.biases - first, scales, scale_of(stage))
 
     def exactly(self, *, for_assembly: bool = True) -> Function:
-        return Function.of("exactly", _Exactly(self.levels, _EXPONENT_BIAS, scale(), for_assembly))
+        return Function.of("exactly", _Exactly(self.levels, _EXPONENT_BIAS, self.scale, for_assembly))
 
     def in_c(self) -> Function:
         return Function.of("requantize", _Requantize(self.levels, self.exactly(for_assembly=False)))
@@ -97,12 +101,15 @@ def _least_reaching(level: int, stage: OutputStage, least: Array, most: Array) -
     return low
 
 
-def _line(stage: OutputStage, mantissa: int, exponent: int, first: int, span: int) -> tuple[int, int]:
-    """Its slope and offset. Between the clamps the reference is the floor of a line, a lower one for negative sums."""
+def _line(stage: OutputStage, mantissa: int, exponent: int, extra: int, first: int, span: int) -> tuple[int, int]:
+    """Its slope and offset. Between the clamps the reference is the floor of a line, which is lower for negative sums
+    if it rounds twice. `extra` is added to the product with the mantissa."""
     if span <= 0:  # a single sum may as well be a clamped one
         return _ALL_IN_BAND
-    exact_slope, nudge = mantissa * Fraction(2) ** (exponent - 31) * _ONE, Fraction(2) ** (exponent - 1) * _ONE
-    nudges = [0] if exponent >= 0 else [nudge] if stage.low >= stage.zero_point else [nudge, -nudge]
+    unit = Fraction(2) ** (exponent - 31) * _ONE
+    exact_slope, nudge = mantissa * unit, 2**30 * unit
+    nudges = [nudge] if stage.low >= stage.zero_point else [nudge, -nudge]
+    nudges = [extra * unit] if stage.is_nearest or exponent >= 0 else nudges
     slope, at_first = round(exact_slope), first * exact_slope + stage.zero_point * _ONE + _ONE // 2
     gaps = [at_first + each + distance * (exact_slope - slope) for each in nudges for distance in (0, span)]
     offset = ceil(max(gaps) / 256) * 256

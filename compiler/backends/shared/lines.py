@@ -46,11 +46,15 @@ class Lines:
 
 
 def _least_reaching(levels: Array, stage: OutputStage) -> Array:
-    """The least biased sum whose output is at least each level: the reference's two roundings, undone."""
+    """The least biased sum whose output is at least each level: the reference's roundings, undone."""
     multipliers, centred = stage.multipliers, levels - stage.zero_point
     right = multipliers.right_shifts
-    rounded_once = (centred << right) - (1 << right >> 1) + ((centred <= 0) & (right > 0))
-    product = (np.clip(rounded_once, -(2**31), 2**31) << 31) - 2**30
+    before_shift = (centred << right) - (1 << right >> 1)
+    if stage.is_nearest:
+        below = 2**30 * (right == 0) + (stage.offsets << multipliers.left_shifts)
+    else:
+        before_shift, below = before_shift + ((centred <= 0) & (right > 0)), np.array(2**30)
+    product = (np.clip(before_shift, -(2**31), 2**31) << 31) - below
     least: Array = -(-product // np.maximum(multipliers.mantissas << multipliers.left_shifts, 1))
     return least
 

@@ -60,7 +60,7 @@ class Sums:
         return Sums(
             np.where(constant[:, None, None, None], 0, self.filters),
             np.where(constant, (outputs - self.stage.zero_point) * 256, self.biases),
-            replace(self.stage, multipliers=restated),
+            replace(self.stage, multipliers=restated, fractions=np.where(constant, 0, self.stage.fractions)),
             np.where(constant, 0, self.lowest),
             np.where(constant, 0, self.highest),
         )

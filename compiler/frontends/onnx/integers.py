@@ -29,7 +29,32 @@ def in_integers(graph: Graph) -> Graph:
     walker, targets = _Walker(), _targets(graph)
     for node in graph.nodes:
         walker.visit(node, targets.get(node.outputs[0]))
-    return pruned(replace(graph, nodes=tuple(walker.nodes)))
+    return pruned(replace(graph, nodes=_named(walker, graph)))
+
+
+def _named(walker: "_Walker", graph: Graph) -> tuple[Node, ...]:
+    """The walker's nodes, in which the name of a quantised value of the file is on the tensors that hold it alone."""
+    makers = {tensor: node for node in walker.nodes for tensor in node.outputs if tensor not in graph.producers}
+    names: dict[Tensor, str] = {}
+    quantized = [node.output for node in graph.nodes if isinstance(node.op, ops.Quantize)]
+    for value in quantized:
+        twin = walker.twins.get(value)
+        while twin and twin in makers and twin not in names:
+            names[twin] = value.name
+            twin = makers[twin].inputs[0] if _keeps_values(makers[twin]) else None
+    taken = {value.name for value in quantized}
+    names |= {tensor: f"{tensor.name}.part" for tensor in makers if tensor not in names and tensor.name in taken}
+    named = {tensor: replace(tensor, name=name) for tensor, name in names.items()}
+
+    def renamed(tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return tuple(named.get(tensor, tensor) for tensor in tensors)
+
+    return tuple(replace(node, inputs=renamed(node.inputs), outputs=renamed(node.outputs)) for node in walker.nodes)
+
+
+def _keeps_values(node: Node) -> bool:
+    changes_type = isinstance(node.op, ops.Quantize) and is_quantized(node.inputs[0])
+    return node.op.is_view or (changes_type and signed(format_of(node.inputs[0])) == signed(format_of(node.output)))
 
 
 def _targets(graph: Graph) -> dict[Tensor, Format | None]:
@@ -75,7 +100,8 @@ class _Walker(Integers):
         try:
             twin = self.twins[node.outputs[0]] = self.twin(node, target)
         except InvalidNode:
-            self.nodes.append(replace(node, inputs=tuple(map(without_scales, node.inputs))))
+            op = replace(node.op, rounds_once=True) if isinstance(node.op, ops.Quantize) else node.op
+            self.nodes.append(replace(node, op=op, inputs=tuple(map(without_scales, node.inputs))))
             return
         back = {"float32": ops.Dequantize(), twin.type.dtype: ops.Reshape(twin.shape)}
         self.nodes.append(Node(back.get(node.output.type.dtype, ops.Quantize()), (twin,), node.outputs, node.span))
@@ -152,7 +178,7 @@ class _Walker(Integers):
         elif target is None:
             raise InvalidNode("its inputs have no scale in common")
         if isinstance(op, CLAMPS):
-            return self.apply(op, self.twins[data], dtype=target[0], quantization=target[1])
+            return self.rescaled(op, self.twins[data], target)
 
         def converted(values: Array) -> Array:
             return stored(reals(values, data) if is_quantized(data) else values, target)

@@ -11,9 +11,10 @@ from microkiln.compiler import ops
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Quantization, Tensor
 from microkiln.compiler.ops.binary import Arithmetic
+from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.convolution import Convolution, Weighted
 from microkiln.compiler.ops.pooling import Pool
-from microkiln.compiler.ops.quantized import is_quantized
+from microkiln.compiler.ops.quantized import is_quantized, rounds_once
 from microkiln.compiler.ops.reductions import Position, Reduction
 from microkiln.compiler.ops.resize import Resize
 from microkiln.compiler.project.tflite.flatbuffer import FileOperator
@@ -34,7 +35,9 @@ _OPTIONS: dict[type[Operator], tuple[str, dict[str, str]]] = {
 
 
 def as_builtin(node: Node) -> FileOperator:
+    """Raises InvalidNode for a rounding that the format cannot say."""
     op = node.op
+    require(not rounds_once(op), "it rounds once, as ONNX does, and TensorFlow Lite's operator would round differently")
     match op:
         case Weighted():
             return _weighted(node, op)

@@ -8,7 +8,7 @@ import numpy as np
 from microkiln.boards.ethosu.commands import encode_payload
 from microkiln.compiler import ops
 from microkiln.compiler.frontends import read
-from microkiln.compiler.ir.graph import Node, Operator, Port, describe_span
+from microkiln.compiler.ir.graph import InvalidNode, Node, Operator, Port, describe_span
 from microkiln.compiler.ir.tensor import Tensor, TensorType
 from microkiln.compiler.kernel import COMMANDS
 from microkiln.compiler.layer import Layer
@@ -16,6 +16,7 @@ from microkiln.compiler.program import Program
 from microkiln.compiler.project.tflite.builtins import as_builtin
 from microkiln.compiler.project.tflite.flatbuffer import FileOperator, serialize
 from microkiln.compiler.project.tflite.padding import with_named_padding
+from microkiln.compiler.project.tflite.rounding import with_named_rounding
 from microkiln.errors import Refusal
 
 _ETHOS_U, _ETHOS_U_OPTIONS = "ethos-u", b"\x01\x04\x01"  # the FlexBuffer of the integer 1
@@ -34,7 +35,8 @@ def tflite_file(program: Program) -> bytes:
         if layer.kernel and layer.layout and program.board.npu and COMMANDS in layer.kernel.constants:
             operators.append(_segment(layer, program, offsets))
         else:
-            operators += [_faithful(each) for node in layer.region.nodes for each in with_named_padding(node)]
+            nodes = (each for node in layer.region.nodes for each in with_named_rounding(node))
+            operators += [_faithful(each) for node in nodes for each in with_named_padding(node)]
     return serialize(program.graph.inputs, program.graph.outputs, operators, offsets)
 
 
@@ -46,13 +48,15 @@ def _faithful(node: Node) -> FileOperator:
     first = replace(node.inputs[0], data=None) if all(each.is_constant for each in node.inputs) else node.inputs[0]
     probe = replace(node, inputs=(first, *node.inputs[1:]))
     inputs = [Port("", tensor) for tensor in dict.fromkeys(probe.inputs) if not tensor.is_constant]
-    with suppress(Refusal):
-        content = serialize(inputs, [Port("", tensor) for tensor in node.outputs], [as_builtin(probe)])
-        if [_as_stored(each.op) for each in read(content).nodes] == [_as_stored(node.op)]:
-            return as_builtin(node)
-    raise Refusal(
-        "unsupported-operator", f"{describe_span(node.span)}: the project cannot hold this {node.op.name}; {_INSTEAD}"
-    )
+    refusal = f"{describe_span(node.span)}: the project cannot hold this {node.op.name}"
+    try:
+        with suppress(Refusal):
+            content = serialize(inputs, [Port("", tensor) for tensor in node.outputs], [as_builtin(probe)])
+            if [_as_stored(each.op) for each in read(content).nodes] == [_as_stored(node.op)]:
+                return as_builtin(node)
+    except InvalidNode as reason:
+        refusal += f" outside an NPU's stream, since {reason}"
+    raise Refusal("unsupported-operator", f"{refusal}; {_INSTEAD}")
 
 
 def _as_stored(op: Operator) -> tuple[object, ...]:

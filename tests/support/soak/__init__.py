@@ -44,6 +44,8 @@ def network(seed):
     else:
         graph = image_network(seed, kind, size)
         inputs = [each[:2] if kind != "float32" else each[:3:2] for each in hard_inputs(graph, seed)]
+    if kind in ("int8", "int16") and (random := Random([seed, 2])).pick(True, False):  # as if it came from ONNX
+        graph = replace(graph, nodes=tuple(random.rounded_once(node, keep_scale=True) for node in graph.nodes))
     return replace(graph, name="soak"), inputs
 
 

@@ -6,10 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from microkiln.boards.ethosu.fields import Rounding
 from microkiln.boards.ethosu.geometry import Shape
 from microkiln.boards.ethosu.operations import Kind, Operands, OutputStage, Scale
 from microkiln.compiler.backends.ethos_u.tasks import Buffer, Task, View
 from microkiln.compiler.ir.tensor import Array, Tensor
+from microkiln.compiler.ops import quantized
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.fixed_point import Multipliers
 from microkiln.compiler.ops.quantized import QUANTIZED
@@ -83,9 +85,10 @@ def limits(dtype: str) -> tuple[int, int]:
     return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
 
 
-def largest_magnitude(tensor: Tensor) -> int:
-    """Of its values less their zero point."""
-    return max(abs(end - tensor.zero_point) for end in limits(tensor.type.dtype))
+def scaling(stage: quantized.OutputStage, largest: int, clamp: tuple[int, int] | None = None) -> OutputStage:
+    """For a stage with one multiplier. One that rounds to the nearest has no ties, so natural rounding is exact."""
+    rounding = Rounding.NATURAL if stage.is_nearest else Rounding.DOUBLE
+    return OutputStage(rounding, scales_of(stage.multipliers, largest)[0], clamp or (stage.low, stage.high))
 
 
 def scales_of(multipliers: Multipliers, largest: Array | int) -> list[Scale]:

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 from microkiln.boards.ethosu.geometry import Shape
 from microkiln.boards.ethosu.operations import Kind, OutputStage, Scale
-from microkiln.compiler.backends.ethos_u.lowering.builder import Builder, largest_magnitude, limits, scales_of, scratch
+from microkiln.compiler.backends.ethos_u.lowering.builder import Builder, limits, scales_of, scaling, scratch
 from microkiln.compiler.backends.ethos_u.lowering.elementwise import broadcast
 from microkiln.compiler.backends.ethos_u.tasks import Task, View
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ops.binary import Prelu, SquaredDifference
 from microkiln.compiler.ops.checks import require
+from microkiln.compiler.ops.quantized import largest_magnitude
 
 _INT16 = limits("int16")
 
@@ -22,11 +23,12 @@ def prelu(builder: Builder, node: Node) -> None:
     require(data.type.size == result.type.size, f"it broadcasts its input {list(data.shape)}")
     shape, slope_shape = broadcast(result.shape, slopes.shape)
     values, (kept, leaked), (low, high) = builder.view(data, shape), op.stages(node), limits(data.type.dtype)
-    above = _scaled(builder, values, scales_of(kept.multipliers, largest_magnitude(data))[0], low=0)
+    stage = scaling(kept, largest_magnitude(data), (0, _INT16[1]))
+    above = builder.add(Task(Kind.AVERAGE_POOL, values, scratch(shape, "int16"), stage))
     below = replace(scratch(shape, data.type.dtype), zero_point=data.zero_point)
     builder.add(Task(Kind.AVERAGE_POOL, values, below, OutputStage(scale=Scale(), clamp=(low, data.zero_point))))
-    (scale,) = scales_of(leaked.multipliers, largest_magnitude(data) * largest_magnitude(slopes))
-    stage, factors = OutputStage(scale=scale, clamp=_INT16), builder.view(slopes, slope_shape)
+    stage = scaling(leaked, largest_magnitude(data) * largest_magnitude(slopes), _INT16)
+    factors = builder.view(slopes, slope_shape)
     products = builder.add(Task(Kind.MUL, below, scratch(shape, "int16"), stage, ifm2=factors))
     stage = OutputStage(scale=Scale(), clamp=(low, high))
     builder.add(Task(Kind.ADD, above, builder.view(result, shape), stage, ifm2=products))
@@ -50,11 +52,10 @@ def squared_difference(builder: Builder, node: Node) -> None:
 
     first, second, stage = term(large, shape), term(small, small_shape), OutputStage(scale=Scale(), clamp=_INT16)
     difference = builder.add(Task(Kind.SUB, first, scratch(shape, "int16"), stage, ifm2=second))
-    own = op.output_stage(node)
-    stage = OutputStage(scale=scales_of(own.multipliers, 2**30)[0], clamp=(own.low, own.high))
+    stage = scaling(op.output_stage(node), 2**30)
     builder.add(Task(Kind.MUL, difference, builder.view(result, shape), stage, ifm2=difference))
 
 
-def _scaled(builder: Builder, values: View, scale: Scale, low: int = _INT16[0]) -> View:
-    stage = OutputStage(scale=scale, clamp=(low, _INT16[1]))
+def _scaled(builder: Builder, values: View, scale: Scale) -> View:
+    stage = OutputStage(scale=scale, clamp=_INT16)
     return builder.add(Task(Kind.AVERAGE_POOL, values, scratch(values.shape, "int16"), stage))

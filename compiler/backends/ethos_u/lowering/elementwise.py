@@ -9,10 +9,10 @@ from microkiln.boards.ethosu.geometry import Shape
 from microkiln.boards.ethosu.operations import Kind, Operands, OutputStage, Scale
 from microkiln.compiler.backends.ethos_u.lowering.builder import (
     Builder,
-    largest_magnitude,
     limits,
     natural_shape,
     scales_of,
+    scaling,
 )
 from microkiln.compiler.backends.ethos_u.tasks import Task
 from microkiln.compiler.ir.graph import Node
@@ -20,6 +20,7 @@ from microkiln.compiler.ops import Add, Maximum, Minimum, Mul, Sub
 from microkiln.compiler.ops.binary import Additive, Arithmetic, fraction_bits
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.pointwise import Pointwise, Rescaling
+from microkiln.compiler.ops.quantized import largest_magnitude
 
 _KINDS = {Add.name: Kind.ADD, Sub.name: Kind.SUB, Mul.name: Kind.MUL, Minimum.name: Kind.MIN, Maximum.name: Kind.MAX}
 
@@ -40,7 +41,7 @@ def binary(builder: Builder, node: Node) -> None:
             (scale,) = scales_of(op.operand_multipliers(node, finer), 0)
             scale = Scale(scale.multiplier, scale.shift - fraction_bits(result))
             operands = replace(operands, scaled=(ScaledOperand.A, ScaledOperand.B)[finer], scale_a=scale)
-        stage = OutputStage(scale=scales_of(own.multipliers, largest)[0], clamp=(own.low, own.high))
+        stage = scaling(own, largest)
     centred = isinstance(op, Arithmetic)
     ifm, ifm2, ofm = (
         builder.view(tensor, seen, centred=centred)
@@ -68,9 +69,7 @@ def rescaling(builder: Builder, node: Node) -> None:
     ifm, ofm = builder.view(data), builder.view(node.output)
     for view in (ifm, ofm):
         require(view.buffer.dtype != "int16" or not view.zero_point, f"its int16 zero point is {view.zero_point}")
-    own = op.output_stage(node)
-    (scale,) = scales_of(own.multipliers, largest_magnitude(data))
-    builder.add(Task(Kind.AVERAGE_POOL, ifm, ofm, OutputStage(scale=scale, clamp=(own.low, own.high))))
+    builder.add(Task(Kind.AVERAGE_POOL, ifm, ofm, scaling(op.output_stage(node), largest_magnitude(data))))
 
 
 def table(builder: Builder, node: Node) -> None:

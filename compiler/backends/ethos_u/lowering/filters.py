@@ -4,35 +4,50 @@ import numpy as np
 
 from microkiln.boards.ethosu.fields import Rounding
 from microkiln.boards.ethosu.operations import SCALE_RECORD_BYTES, Kind, OutputStage, Scale, Window
-from microkiln.compiler.backends.ethos_u.lowering.builder import largest_magnitude, scales_of
+from microkiln.compiler.backends.ethos_u.lowering.builder import Builder, limits, scales_of, scratch
 from microkiln.compiler.backends.ethos_u.tasks import Filters, Task, View
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.ops import quantized
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.convolution import Weighted
+from microkiln.compiler.ops.fixed_point import FRACTION_BITS
 from microkiln.compiler.ops.reductions import Sum
 
 MAX_HEIGHT, MAX_AREA = 64, 4096  # of its window
 _MAX_WEIGHT_SUM = 8_323_072
 
 
-def weighted_task(kind: Kind, node: Node, ifm: View, ofm: View, window: Window, weights: Array, bias: Array) -> Task:
+def add_weighted(
+    builder: Builder, kind: Kind, node: Node, ifm: View, ofm: View, window: Window, weights: Array, bias: Array
+) -> None:
     assert isinstance(node.op, Weighted | Sum)
     data, stage = node.inputs[0], node.op.output_stage(node)
     sums = np.abs(weights).sum((1, 2, 3), dtype=np.int64)
     require(sums.max() <= _MAX_WEIGHT_SUM, f"a filter's weights add up to {sums.max():,}, above {_MAX_WEIGHT_SUM:,}")
-    rounding, scales = _scaling(stage, sums * largest_magnitude(data) + np.abs(bias.astype(float)))
+    rounding, scales = _scaling(stage, sums * quantized.largest_magnitude(data) + np.abs(bias.astype(float)))
+    if stage.has_fractions:  # a bias is an integer here, so the sums need finer units, which a 16-bit input gives them
+        widening = OutputStage(scale=Scale(1 << FRACTION_BITS, 0), clamp=limits("int16"))
+        ifm = builder.add(Task(Kind.AVERAGE_POOL, ifm, scratch(ifm.shape, "int16"), widening))
+        bias = (bias.astype(np.int64) << FRACTION_BITS) + stage.fractions
+        scales = [Scale(scale.multiplier, scale.shift + FRACTION_BITS) for scale in scales]
+    output = OutputStage(rounding, clamp=(stage.low, stage.high))
+    builder.add(Task(kind, ifm, ofm, output, window, filters=filters_of(weights, bias, scales)))
+
+
+def filters_of(weights: Array, bias: Array, scales: list[Scale]) -> Filters:
     records = np.zeros((len(bias), SCALE_RECORD_BYTES), np.uint8)
     records[:, :5] = bias.astype("<i8").view(np.uint8).reshape(-1, 8)[:, :5]
     records[:, 5:9] = np.array([[scale.multiplier] for scale in scales], "<u4").view(np.uint8)
     records[:, 9] = [scale.shift for scale in scales]
-    output = OutputStage(rounding, clamp=(stage.low, stage.high))
-    return Task(kind, ifm, ofm, output, window, filters=Filters(weights, records))
+    return Filters(weights, records)
 
 
 def _scaling(stage: quantized.OutputStage, largest: Array) -> tuple[Rounding, list[Scale]]:
     by = stage.multipliers
+    if stage.is_nearest:  # its operator has checked that nothing overflows, and it has no ties
+        pairs = zip(by.mantissas.tolist(), by.exponents.tolist(), strict=True)
+        return Rounding.NATURAL, [Scale(m >> FRACTION_BITS, 31 - FRACTION_BITS - e) for m, e in pairs]
     if stage.rounding == "wide":
         require(largest.max() < 2**39, f"its sums could reach {largest.max():.3g}, which overflows 40 bits")
         reach = np.max(largest * 2.0**by.exponents)

@@ -7,7 +7,7 @@ import numpy as np
 from microkiln.boards.ethosu.geometry import Shape
 from microkiln.boards.ethosu.operations import Axis, Kind, OutputStage, Window
 from microkiln.compiler.backends.ethos_u.lowering.builder import MAX_MADE_UP, Builder, limits, natural_shape
-from microkiln.compiler.backends.ethos_u.lowering.filters import MAX_AREA, MAX_HEIGHT, weighted_task
+from microkiln.compiler.backends.ethos_u.lowering.filters import MAX_AREA, MAX_HEIGHT, add_weighted
 from microkiln.compiler.backends.ethos_u.lowering.windows import require_size
 from microkiln.compiler.backends.ethos_u.tasks import Task, View
 from microkiln.compiler.ir.graph import Node
@@ -20,7 +20,7 @@ def mean(builder: Builder, node: Node) -> None:
     depth, count = ifm.shape.depth, ifm.shape.depth * window.taps
     require(count <= MAX_MADE_UP, f"its sums would take {count:,} weights")
     ones, kind = np.ones((depth, window.y.size, window.x.size, 1), np.int16), Kind.DEPTHWISE if depth > 1 else Kind.CONV
-    builder.add(weighted_task(kind, node, ifm, ofm, window, ones, np.zeros(depth, np.int32)))
+    add_weighted(builder, kind, node, ifm, ofm, window, ones, np.zeros(depth, np.int32))
 
 
 def largest(builder: Builder, node: Node) -> None:

@@ -45,15 +45,15 @@ def softmax(builder: Builder, node: Node) -> None:
     )
 
     # The distance below the largest value, moved into the range of int8, picks the exponential from a table.
-    exponentials = op.exponentials(node)
+    exponentials, sharing = op.exponentials(node), op.sharing(node)
     terms, table = scratch(shape, "int32"), exponentials[::-1].astype("<i4").tobytes()
     stage = OutputStage(scale=Scale(), clamp=limits("int8"))
     builder.add(Task(Kind.SUB, values, View(terms.buffer, shape, 127), stage, ifm2=largest, table=table))
-    addends = apply(Kind.SHR, terms, _SUM_BITS, _ROUNDED)
+    addends = apply(Kind.SHR, terms, sharing.sum_bits, _ROUNDED)
     total = builder.add(Task(Kind.CHANNEL_SUM, addends, scratch(per_row, "int32"), _EXACT))
     headroom = builder.add(Task(Kind.CLZ, total, scratch(per_row, "int32"), _UNSCALED))
     places = apply(Kind.SUB, headroom, 1)
-    shift = apply(Kind.SUB, _SUM_BITS + 31 - 8, headroom)
+    shift = apply(Kind.SUB, sharing.shift, headroom)
     half = apply(Kind.SHL, total, places, _UNSCALED)
 
     estimate = apply(Kind.ADD, times(half, round(-32 / 17 * _ONE)), round(48 / 17 * _ONE))
@@ -61,9 +61,12 @@ def softmax(builder: Builder, node: Node) -> None:
         correction = times(estimate, apply(Kind.SUB, _ONE, times(half, estimate)))
         estimate = apply(Kind.ADD, estimate, apply(Kind.MUL, correction, 4))
 
-    # The reciprocal is twice the estimate. For a sum that is a power of two the reference saturates it, and so has 1
-    # less in each share above a half. That shows only in a share that lies exactly where the result is rounded.
-    require(not any(term > 1 << 30 and term % (1 << 22) == 0 for term in exponentials), "its rounding would differ")
-    shares = times(terms, estimate, 30)
+    if sharing.mantissa:
+        shares = times(terms, times(estimate, sharing.mantissa))
+    else:
+        # The reciprocal is twice the estimate. For a sum that is a power of two the reference saturates it, and so has
+        # 1 less in each share above a half. That shows only in a share that lies exactly where the result is rounded.
+        require(not any(term > 1 << 30 and term % (1 << 22) == 0 for term in exponentials), "its rounding would differ")
+        shares = times(terms, estimate, 30)
     stage = OutputStage(Rounding.NATURAL, clamp=limits(result.type.dtype))
     builder.add(Task(Kind.SHR, shares, builder.view(result, shape), stage, ifm2=shift))

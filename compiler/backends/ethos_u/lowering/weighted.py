@@ -10,7 +10,7 @@ from microkiln.boards.ethosu.geometry import Shape
 from microkiln.boards.ethosu.operations import Kind, Window
 from microkiln.boards.ethosu.weight_order import INPUT_GROUP
 from microkiln.compiler.backends.ethos_u.lowering.builder import MAX_MADE_UP, Builder, natural_shape
-from microkiln.compiler.backends.ethos_u.lowering.filters import MAX_AREA, MAX_HEIGHT, weighted_task
+from microkiln.compiler.backends.ethos_u.lowering.filters import MAX_AREA, MAX_HEIGHT, add_weighted
 from microkiln.compiler.backends.ethos_u.lowering.windows import npu_window, require_size
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array
@@ -41,7 +41,7 @@ def convolution(builder: Builder, node: Node) -> None:
     depthwise = values.shape[3] == 1 and len(values) == source.depth > 1 and window.upscale is Upscale.NONE
     values = _filled(values, source, window, 1 if depthwise else source.depth)
     kind = Kind.DEPTHWISE if depthwise else Kind.CONV
-    builder.add(weighted_task(kind, node, ifm, ofm, window, values, bias.values.ravel()))
+    add_weighted(builder, kind, node, ifm, ofm, window, values, bias.values.ravel())
 
 
 def _folded(source: SourceWindow, values: Array) -> tuple[SourceWindow, Array]:

@@ -5,13 +5,14 @@ import numpy as np
 from microkiln.boards.ethosu.fields import Rounding, Upscale
 from microkiln.boards.ethosu.geometry import Shape
 from microkiln.boards.ethosu.operations import Axis, Kind, OutputStage, Scale, Window
-from microkiln.compiler.backends.ethos_u.lowering.builder import Builder, limits, scratch
+from microkiln.compiler.backends.ethos_u.lowering.builder import Builder, constant, limits, scaling, scratch
+from microkiln.compiler.backends.ethos_u.lowering.filters import MAX_AREA, MAX_HEIGHT, filters_of
 from microkiln.compiler.backends.ethos_u.tasks import Task
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.ops import MaxPool2D, ResizeNearestNeighbor
+from microkiln.compiler.ops import AveragePool2D, MaxPool2D, ResizeNearestNeighbor
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.pooling import Pool
-from microkiln.compiler.ops.quantized import activation_range
+from microkiln.compiler.ops.quantized import activation_range, largest_magnitude, rounds_once
 from microkiln.compiler.ops.window import Axis as SourceAxis
 from microkiln.compiler.ops.window import Window as SourceWindow
 
@@ -50,6 +51,9 @@ def pool(builder: Builder, node: Node) -> None:
     assert isinstance(op, Pool)
     window = npu_window(op.window(node.inputs))
     require_size(window, _MAX_POOL_HEIGHT, _MAX_POOL_AREA)
+    if rounds_once(op):
+        _scaled_average(builder, node, window)
+        return
     ifm, ofm = (builder.view(tensor, centred=False) for tensor in (node.inputs[0], node.output))
     clamp = activation_range(op.activation, node.output)
     if isinstance(op, MaxPool2D):
@@ -65,6 +69,21 @@ def pool(builder: Builder, node: Node) -> None:
     require(count**2 << 8 * ifm.buffer.element_bytes < 1 << shift - 1, f"its average of {count:,} values is not exact")
     scale = Scale((1 << shift) // count + 1, shift)
     builder.add(Task(Kind.AVERAGE_POOL, ifm, ofm, OutputStage(Rounding.NATURAL, scale, clamp), window))
+
+
+def _scaled_average(builder: Builder, node: Node, window: Window) -> None:
+    """A padded pool cannot scale. So weights of 1 make the sums, and a map of gains evens out their counts."""
+    op, (data,) = node.op, node.inputs
+    assert isinstance(op, AveragePool2D)
+    require_size(window, MAX_HEIGHT, MAX_AREA)
+    counts, ifm, ofm = np.outer(*op.counts(data)), builder.view(data), builder.view(node.output)
+    gains, depth = op.common_count(data) // counts, ifm.shape.depth
+    require(max(counts.max() * largest_magnitude(data), gains.max()) < 2**15, "its sums or gains need over 16 bits")
+    ones = filters_of(np.ones((depth, *op.size, 1), np.int16), np.zeros(depth), [Scale()] * depth)
+    kind, stage = Kind.DEPTHWISE if depth > 1 else Kind.CONV, OutputStage(clamp=limits("int16"))
+    sums = builder.add(Task(kind, ifm, scratch(ofm.shape, "int16"), stage, window, filters=ones))
+    factors = constant(gains.astype("<i2"), ofm.shape._replace(depth=1))
+    builder.add(Task(Kind.MUL, sums, ofm, scaling(op.output_stage(node), 0), ifm2=factors))
 
 
 def resize(builder: Builder, node: Node) -> None:
