@@ -53,6 +53,7 @@ def compile_(models: tuple[Path, ...], directory: Path, force: bool, as_json: bo
         project.write(directory, force=force)
     if as_json:
         facts = {"names": project.names, "board": options["board"], "project": options["project"]}
+        facts["notes"] = project.notes
         print_json(
             facts | {"directory": str(directory), "files": sorted(project.files), "arena_bytes": project.arena_bytes}
         )
@@ -61,6 +62,8 @@ def compile_(models: tuple[Path, ...], directory: Path, force: bool, as_json: bo
     click.echo(printable(f"Wrote {names} to {directory}, with an arena of {project.arena_bytes:,} bytes:"))
     for name in sorted(project.files):
         click.echo(f"  {name}")
+    for note in project.notes:
+        click.echo(printable(f"Note: {note}"))
 
 
 # Here it is given once for each model.

@@ -1,6 +1,6 @@
 """Collects suite files as tests, and offers a fixture. The rest of microkiln is imported only if they are used."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from microkiln.workflows.suites.workers import Worker
 
 _WORKER: "pytest.StashKey[Worker]" = pytest.StashKey()
+_NOT_COMPARED: "pytest.StashKey[str]" = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -63,6 +64,8 @@ class CaseItem(pytest.Item):
         self.user_properties += [pair for pair in zip(COLUMNS, figures(outcome), strict=True) if pair[1]]
         if outcome.failures:
             pytest.fail(outcome.explanation, pytrace=False)
+        if outcome.not_compared:
+            pytest.skip(f"NOT COMPARED: {outcome.not_compared}")
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         return str(excinfo.value) if excinfo.type is pytest.fail.Exception else super().repr_failure(excinfo, style)
@@ -71,16 +74,27 @@ class CaseItem(pytest.Item):
         return self.path, 0, self.name
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """A test whose run compared nothing goes on to its end, so that it can still fail, but it does not pass."""
+    yield
+    if reason := item.stash.get(_NOT_COMPARED, None):
+        pytest.skip(f"NOT COMPARED: {reason}")
+
+
 @pytest.fixture
-def microkiln_run(tmp_path: Path) -> Callable[..., "RunResult"]:
+def microkiln_run(request: pytest.FixtureRequest, tmp_path: Path) -> Callable[..., "RunResult"]:
     """`microkiln.run`, which also takes a suite's budgets, and fails the test with the reason."""
     from microkiln.workflows.suites.budgets import run_within
+    from microkiln.workflows.wording import why_not_compared
 
     def check(*arguments: Any, **options: Any) -> "RunResult":
         __tracebackhide__ = True
         result, failures = run_within(*arguments, **({"reproduction": tmp_path / "reproduction"} | options))
         if failures:
             pytest.fail("\n".join(failures))
+        if reason := why_not_compared(result):
+            request.node.stash[_NOT_COMPARED] = reason
         return result
 
     return check

@@ -35,7 +35,10 @@ def _two_numbers(_context: click.Context, _option: click.Parameter, given: str |
 @click.argument("model", type=PATH)
 @board_option
 @click.option(
-    "--input", "inputs", type=PATH, help="A .npz, .npy, .bin, .csv or image, or a folder of them.  [default: noise]"
+    "--input",
+    "inputs",
+    type=PATH,
+    help="A .npz, .npy, .bin, .csv, .wav or image, or a folder.  [default: noise]",
 )
 @click.option(
     "--input-values",
@@ -51,7 +54,7 @@ def _two_numbers(_context: click.Context, _option: click.Parameter, given: str |
 )
 @click.option("--expect", type=PATH, help="Compare with these outputs instead of the reference.")
 @click.option("--output", type=PATH, help="Save the outputs as .npz.")
-@click.option("--samples", type=int, metavar="N", help="How many samples to run.  [default: all of --input, or 3]")
+@click.option("--samples", type=int, metavar="N", help="How many samples to run.  [default: all of --input, or a few]")
 @click.option("--seed", type=int, metavar="N", default=0, show_default=True, help="The seed of the noise.")
 @click.option("--tolerance", type=float, metavar="X", help="Largest difference allowed.  [default: 0 for integers]")
 @click.option(
@@ -117,7 +120,7 @@ def _pass_on(console: bytes) -> None:
 @report_option
 @json_option
 def estimate(model: Path, as_json: bool, **options: Any) -> None:
-    """Estimate NPU cycles and memory, without building.
+    """Estimate latency, cycles and memory on an NPU.
 
     MODEL is a .tflite file, plain or compiled by Vela, or a .onnx file.
     """

@@ -46,7 +46,7 @@ def test(suite: Path, as_json: bool, **options: Any) -> int:
 def _log(case: "CaseResult") -> None:
     """For a CI log, which has no progress bar."""
     if not sys.stderr.isatty():
-        outcome = "failed" if case.failures else "passed"
+        outcome = {"PASS": "passed", "FAIL": "failed"}.get(case.status, "ran, but was not compared,")
         click.echo(printable(f"Case {case.id} {outcome} in {case.seconds:.1f} s"), err=True)
 
 

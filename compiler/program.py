@@ -1,7 +1,8 @@
 """A compiled model: its layers, their kernels and their addresses."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from microkiln.boards import Board
 from microkiln.compiler.backends.base import Backend
@@ -9,7 +10,18 @@ from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.layer import Layer
 from microkiln.compiler.lowering import is_on_npu, stack_bytes
-from microkiln.compiler.memory.plan import MemoryPlan, Strips
+from microkiln.compiler.memory.plan import MemoryPlan, Place, Strips
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A layer's output, or its next row, at the moment when it can be read."""
+
+    calls: int  # of layers' functions, that have been made by then
+    layer: Layer
+    tensor: Tensor
+    place: Place
+    size: int
 
 
 @dataclass(frozen=True)
@@ -42,22 +54,32 @@ class Program:
         """The function that runs it. Plain `run` exists only where the arena is the only pool."""
         return f"{self.name}_run_with" if self.plan.fast_bytes else f"{self.name}_run"
 
-    @property
-    def trace(self) -> list[tuple[Tensor, int]]:
-        """Each call of the trace hook in a run: the tensor, and how many more of its bytes it is given."""
-        calls, plan = list[tuple[Tensor, int]](), self.plan
-        for step in plan.order(len(self.layers)):
-            if isinstance(step, Strips):
-                calls += self._rows_traced(step)
-            for index in step.layers if isinstance(step, Strips) else [step]:
-                whole = (each for each in self.layers[index].outputs if plan.place(each) and each not in plan.rings)
-                calls += [(tensor, tensor.type.nbytes) for tensor in whole]
-        return calls
+    @cached_property
+    def calls(self) -> list[Layer]:
+        """The layers whose functions a run calls, in order. One that runs in strips is there many times."""
+        return [layer for step in self.plan.order(len(self.layers)) for layer, _ in self._calls_in(step)]
 
-    def _rows_traced(self, strips: Strips) -> Iterator[tuple[Tensor, int]]:
-        for index, rows in strips.calls():
-            if (layer := self.layers[index]).kernel and layer.output in self.plan.rings:
-                yield from [(layer.output, layer.output.type.nbytes // layer.kernel.rows)] * len(rows)
+    @cached_property
+    def probes(self) -> list[Probe]:
+        """One for each call of the trace hook in a run."""
+        probes, plan, calls = list[Probe](), self.plan, 0
+        for step in plan.order(len(self.layers)):
+            for layer, rows in self._calls_in(step):
+                calls += 1
+                if layer.kernel and layer.output in plan.rings and (ring := plan.place(layer.output)):
+                    size, kept = layer.output.type.nbytes // layer.kernel.rows, plan.rings[layer.output]
+                    places = (replace(ring, offset=ring.offset + row % kept * size) for row in rows)
+                    probes += [Probe(calls, layer, layer.output, place, size) for place in places]
+            for layer in (self.layers[index] for index in (step.layers if isinstance(step, Strips) else [step])):
+                whole = ((tensor, plan.place(tensor)) for tensor in layer.outputs if tensor not in plan.rings)
+                probes += [Probe(calls, layer, tensor, place, tensor.type.nbytes) for tensor, place in whole if place]
+        return probes
+
+    def _calls_in(self, step: int | Strips) -> Iterator[tuple[Layer, range]]:
+        if isinstance(step, Strips):
+            yield from ((self.layers[index], rows) for index, rows in step.calls())
+        elif self.layers[step].kernel:
+            yield self.layers[step], range(0)
 
     def symbol(self, layer: Layer) -> str:
         return f"{self.name}_layer_{layer.index}"

@@ -1,59 +1,88 @@
-"""How far a right answer may lie from another right answer."""
+"""How far a right answer may lie from another right answer, value by value."""
 
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.ops.control import Control
-from microkiln.compiler.ops.detection import DetectionPostProcess
+from microkiln.compiler.rounding_error import UNIT, is_float, is_hybrid, is_inexact
 
 Arithmetic = Literal["integer", "float", "hybrid"]
 
-# Shares of the largest value expected. Float sums depend on their order. Other runtimes quantise a hybrid layer's
-# input as it runs, which moves each value by up to 1/254 of the largest, and that adds up from layer to layer.
-SHARES: dict[Arithmetic, float] = {"integer": 0, "float": 1e-4, "hybrid": 3e-2}
-_FLOOR = 1e-7
+TRIALS = 64  # of the perturbed reference, before a difference counts as wrong
+_MARGIN = 1.5  # times the largest difference in those trials
+_OWN_ERROR = 8 * UNIT
+FLUSHED = 2.0**-120  # Helium takes denormal numbers for 0
 
 
-@lru_cache(maxsize=2)  # since it is asked for each tensor
 def arithmetic_of(graph: Graph, is_foreign: bool = True) -> Arithmetic:
     """Conversions to and from float are exact, so float ports around an integer core leave it "integer".
 
     Hybrid layers are float ones to microkiln, so they count only against another runtime's, `is_foreign`, answers.
     """
-    in_float = [node for node in _all_nodes(graph) if _computes_in_float(node)]
-    weighing = (node for node in in_float if not isinstance(node.op, DetectionPostProcess))
-    if is_foreign and any(_is_quantized_weight(tensor) for node in weighing for tensor in node.inputs):
+    if is_foreign and any(map(is_hybrid, graph.nodes)):
         return "hybrid"
-    return "float" if in_float else "integer"
+    return "float" if any(map(is_inexact, graph.nodes)) else "integer"
 
 
-def default_tolerance(graph: Graph, expected: Array, is_foreign: bool = True) -> float:
-    """The largest absolute difference allowed in one of the graph's tensors, which should be `expected`."""
-    if expected.dtype.kind != "f" or not (share := SHARES[arithmetic_of(graph, is_foreign)]):
-        return 0
-    return max(share * float(np.abs(expected[np.isfinite(expected)]).max(initial=0)), _FLOOR)
+def errors_of(found: Array, expected: Array) -> Array:
+    """Each value's distance from the right one. NaN equals NaN, and is infinitely far from all else."""
+    with np.errstate(invalid="ignore"):
+        distance = np.nan_to_num(abs(found.astype(float) - expected.astype(float)), nan=np.inf, posinf=np.inf)
+    if found.dtype.kind != "f":
+        return np.asarray(np.maximum(distance, found != expected))  # a float64 cannot tell large int64s apart
+    return np.where((found == expected) | (np.isnan(found) & np.isnan(expected)), 0, distance)
 
 
-def _all_nodes(graph: Graph) -> Iterator[Node]:
-    for node in graph.nodes:
-        yield node
-        for inner in node.op.graphs if isinstance(node.op, Control) else ():
-            yield from _all_nodes(inner)
+@dataclass(frozen=True)
+class Uncertainty:
+    """The tensors that rounding can move."""
+
+    inexact: frozenset[Tensor]
+    # Floats that were rounded to integers, of which a later layer weighs many. No trial moves just the same ones.
+    chaotic: frozenset[Tensor]
+
+    @classmethod
+    def of(cls, nodes: Iterable[Node], graph: Graph | None = None) -> "Uncertainty":
+        """With the `graph`, it also follows the states from one run into the next."""
+        inexact, chaotic, nodes, known = set[Tensor](), set[Tensor](), list(nodes), -1
+        while known < (known := len(inexact) + len(chaotic)):
+            for node in nodes:
+                moved = inexact.intersection(node.inputs)
+                if moved or is_inexact(node):
+                    inexact.update(node.outputs)
+                if not chaotic.isdisjoint(moved) or (not all(map(is_float, moved)) and node.op.macs(node)):
+                    chaotic.update(node.outputs)
+            for each in (inexact, chaotic):
+                each.update([state.before for state in (graph.states if graph else ()) if state.after in each])
+        return cls(frozenset(inexact), frozenset(chaotic))
+
+    def tolerance(self, tensor: Tensor, right: Array) -> "Tolerance":
+        return Tolerance(right, tensor in self.inexact, tensor in self.chaotic)
 
 
-def _computes_in_float(node: Node) -> bool:
-    takes_floats = any(map(_is_float, node.inputs)) or isinstance(node.op, DetectionPostProcess)  # which makes its own
-    return not node.op.is_view and takes_floats and any(map(_is_float, node.outputs))
+class Tolerance:
+    """Of each value of an array. It starts at the last bits of the value itself, and widens with each trial."""
 
+    def __init__(self, right: Array, is_inexact: bool, is_chaotic: bool = False) -> None:
+        self._right, self._is_chaotic, self._spread = right, is_chaotic, np.zeros(right.shape)
+        self._least: Array | float = 0.0
+        if is_inexact and right.dtype.kind == "f":
+            self._least = _OWN_ERROR * np.nan_to_num(np.abs(right, dtype=float), posinf=0) + FLUSHED
 
-def _is_float(tensor: Tensor) -> bool:
-    return tensor.type.dtype.startswith("float")
+    @property
+    def values(self) -> Array:
+        spread = self._spread
+        if self._is_chaotic and spread.any():
+            spread = np.maximum(spread, spread[spread > 0].min())
+        return np.asarray(self._least + _MARGIN * spread)
 
+    def widen(self, errors: Array) -> None:
+        """A trial that overflows, or leaves a function's domain, excuses nothing."""
+        self._spread = np.maximum(self._spread, np.nan_to_num(errors, posinf=0))
 
-def _is_quantized_weight(tensor: Tensor) -> bool:
-    return tensor.is_constant and tensor.type.quantization is not None and tensor.type.dtype in ("int8", "uint8")
+    def admit(self, trial: Array) -> None:
+        self.widen(errors_of(trial, self._right))

@@ -47,6 +47,7 @@ class Machine(BaseMachine):
         super().__init__(board, image)
         self.semihost = semihost
         self._outcome: BaseException | None = None
+        self._awaited: dict[int, Callable[[], None]] = {}
         self._processor = processor_for(board.core)
         self._engine = self._processor.engine
         self.memory = MemoryMap(self._engine, board, protect_flash)
@@ -99,6 +100,18 @@ class Machine(BaseMachine):
         """That extensions' devices have worked so far, each by its own clock."""
         self._peripherals.advance_to(self.counter.clock)
         return sum(device.cycles_worked for device in self._devices)
+
+    def read(self, address: int, size: int) -> bytes:
+        return self.memory.read(address, size)
+
+    def stop_once(self, address: int, callback: Callable[[], None]) -> None:
+        """Calls back when the core next branches there."""
+        self._awaited[address] = callback
+        self.counter.watch(address, self._on_arrival)
+
+    def _on_arrival(self) -> None:
+        if callback := self._awaited.pop(self.counter.block_address, None):
+            callback()
 
     def run(self, timeout: float | None = None) -> int:
         """Runs until the firmware exits, and returns its status. Anything else that ends it raises CheckFailed.

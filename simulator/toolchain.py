@@ -24,7 +24,7 @@ LIBRARY_SUFFIX = ".dll" if os.name == "nt" else ".so"
 _DLL_ENTRY = Path(__file__).with_name("dll_entry.c")
 _STAGED = "unfinished-"
 _LEAST_FREE_BYTES = 1 << 20  # with less, a failure is put down to the disk, since not every tool says so
-_NO_ROOM = ("will not fit in region", "overflowed by")
+_OVERFLOW = re.compile(r"region .(\w+)':? overflowed by (\d+) byte")
 _DISK_FULL = re.compile("No ?space ?left|File (too large|size limit exceeded)|FileTooBig|Disk ?quota", re.IGNORECASE)
 
 
@@ -113,6 +113,17 @@ class Toolchain:
         if failure:
             raise self._explained(failure, folder)
 
+    def _too_large(self, region: str, excess: str) -> Refusal:
+        board = self.board
+        regions = {f"MEMORY_{each.name}": each for each in board.memories}
+        regions |= {"FLASH": board.flash, "FLASH_DATA": board.flash, "RAM": board.ram}
+        problem = f"is {int(excess):,} bytes too large for {region}"  # of a script that the user changed
+        if memory := regions.get(region):
+            problem = (
+                f"needs {memory.size + int(excess):,} bytes of {memory.name}, but {board.name} has {memory.size:,}"
+            )
+        return Refusal("does-not-fit", f"the firmware {problem}")
+
     def _explained(self, failure: subprocess.CompletedProcess[bytes], folder: Path) -> MicrokilnError:
         said = failure.stdout.decode(errors="replace").strip()
         ending = signal.strsignal(-failure.returncode) if failure.returncode < 0 else None
@@ -122,8 +133,8 @@ class Toolchain:
             return unwritable_cache(cache, "the disk is full")
         if full := _DISK_FULL.search(f"{said} {ending}"):
             return Refusal("unwritable-output", f"{self.name} cannot write in {folder} or to its cache: {full[0]}")
-        if reasons := [line for line in said.splitlines() if any(sign in line for sign in _NO_ROOM)]:
-            return Refusal("does-not-fit", f"the firmware does not fit {self.board.name}: {reasons[0]}")
+        if overflows := _OVERFLOW.findall(said):
+            return self._too_large(*max(overflows, key=lambda each: int(each[1])))
         lines = (f"  {line}" for line in (said[:4000] or ending or "").splitlines())
         wanted = failure.args[-1].replace(f"build/{_STAGED}", "build/")
         return InternalError("toolchain", f"{self.name} failed to build {wanted}:", *lines)

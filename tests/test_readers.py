@@ -165,7 +165,7 @@ def test_a_huge_or_foreign_picture_is_refused(content, message, tmp_path):
 def test_true_classes_are_measured_before_they_are_read(tmp_path):
     (path := tmp_path / "truth.npy").write_bytes(header("i1", (2**40,)))
     with pytest.raises(Refusal, match="limit of 256 MiB"):
-        Classifier(SCORES, None).read_truth(path, SampleSet([PORT], "input"), is_cut=False)
+        Classifier(SCORES, None).read_truth(path, SampleSet([PORT], "input"))
 
 
 @pytest.mark.parametrize(("dtype", "value"), [("float32", 1e300), ("int64", 2.0**63), ("int32", np.inf), ("bool", 2)])

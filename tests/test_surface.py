@@ -19,7 +19,8 @@ from microkiln.cli.main import main
 from microkiln.compiler.patterns.language import Expression
 from microkiln.compiler.project.project import Project
 from microkiln.workflows.compiling import CompilerOptions
-from microkiln.workflows.results import Estimate, EstimateResult, RunResult
+from microkiln.workflows.estimates.results import Estimate, EstimateResult
+from microkiln.workflows.results import RunResult
 from microkiln.workflows.suites.lock import LayerChange, Record
 from microkiln.workflows.suites.schema import Entry, File, Options
 from tests.support.environment import ROOT

@@ -1,44 +1,124 @@
-"""Compares arrays that should be equal."""
+"""Compares a model's outputs with their right answers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Array
+from microkiln.compiler.reference import Evaluator, Reference, by_reference
+from microkiln.compiler.rounding_error import Perturbed
+from microkiln.compiler.tolerance import TRIALS, Tolerance, Uncertainty, errors_of
+from microkiln.errors import CheckFailed
+from microkiln.workflows.layer_check import TRIALS_AFTER_A_FAULT, Comparison
 from microkiln.workflows.results import Mismatch
 
 
-def errors_of(found: Array, expected: Array) -> Array:
-    """Each value's distance from the right one. NaN equals NaN, and is infinitely far from all else."""
-    with np.errstate(invalid="ignore"):
-        distance = np.nan_to_num(abs(found.astype(float) - expected.astype(float)), nan=np.inf)
-    if found.dtype.kind != "f":
-        return np.asarray(np.maximum(distance, found != expected))  # a float64 cannot tell large int64s apart
-    return np.where((found == expected) | (np.isnan(found) & np.isnan(expected)), 0, distance)
-
-
-def largest_error(errors: Array, of: Array) -> float:
+def largest_error(found: Array, expected: Array) -> float:
     """Finite, for JSON's sake, and whole for integers."""
-    largest = min(float(errors.max(initial=0)), float(np.finfo(float).max))
-    return largest if of.dtype.kind == "f" else int(largest)
+    largest = min(float(errors_of(found, expected).max(initial=0)), float(np.finfo(float).max))
+    return largest if found.dtype.kind == "f" else int(largest)
 
 
-def compare(
-    found: Sequence[Array], expected: Sequence[Array], tolerances: Sequence[float]
-) -> tuple[float, Mismatch | None]:
-    """The largest error, and the mismatch of the earliest sample that has one."""
-    errors = [errors_of(*pair) for pair in zip(found, expected, strict=True)]
-    largest = max(map(largest_error, errors, found), default=0)
-    wrong = [error > tolerance for error, tolerance in zip(errors, tolerances, strict=True)]
-    firsts = [(np.unravel_index(each.argmax(), each.shape), output) for output, each in enumerate(wrong) if each.any()]
-    if not firsts:
-        return largest, None
-    first, output = min(firsts, key=lambda each: each[0][0])
-    return largest, Mismatch(
-        output=output,
-        sample=int(first[0]),
-        index=[int(position) for position in first[1:]],
-        found=found[output][first].item(),
-        expected=expected[output][first].item(),
-        count=sum(int(each.sum()) for each in wrong),
-    )
+class Answers:
+    """The reference's outputs for any sample, and how far rounding can move them. Ask for the samples in order."""
+
+    def __init__(
+        self, graph: Graph, inputs: Callable[[int], Sequence[Array]], resets: Container[int], is_foreign: bool
+    ) -> None:
+        self._graph, self._inputs, self._resets, self._is_foreign = graph, inputs, resets, is_foreign
+        self._uncertainty = Uncertainty.of(graph.nodes, graph)
+        self._runs: dict[int | None, tuple[Reference, int]] = {}  # by trial, each with the next sample that it takes
+
+    def exact(self, sample: int) -> list[Array]:
+        return self._outputs(None, sample)
+
+    def within(
+        self, found: Sequence[Array], wanted: Sequence[Array], tolerances: Sequence[Array | float]
+    ) -> list[Comparison]:
+        return list(map(Comparison, (port.tensor for port in self._graph.outputs), found, wanted, tolerances))
+
+    def within_rounding(
+        self, sample: int, found: Sequence[Array], wanted: Sequence[Array], is_decided: bool
+    ) -> list[Comparison]:
+        """It tries the perturbed reference only for as long as a value is beyond its tolerance."""
+        tensors = [port.tensor for port in self._graph.outputs]
+
+        def compared(tolerances: Sequence[Tolerance]) -> list[Comparison]:
+            return self.within(found, wanted, [each.values for each in tolerances])
+
+        comparisons = compared(list(map(self._uncertainty.tolerance, tensors, wanted)))
+        is_open = self._graph.has_reference and not self._uncertainty.inexact.isdisjoint(tensors)
+        if not (is_open and any(each.wrong.any() for each in comparisons)):
+            return comparisons
+        tolerances = list(map(self._uncertainty.tolerance, tensors, self.exact(sample)))
+        for trial in range(TRIALS_AFTER_A_FAULT if is_decided else TRIALS):
+            try:
+                outputs = self._outputs(trial, sample)
+            except CheckFailed:  # it rounded an index out of range
+                continue
+            for tolerance, values in zip(tolerances, outputs, strict=True):
+                tolerance.admit(values)
+            comparisons = compared(tolerances)
+            if not any(each.wrong.any() for each in comparisons):
+                break
+        return comparisons
+
+    def _outputs(self, trial: int | None, sample: int) -> list[Array]:
+        """With a state, it first catches up on the samples since the last reset."""
+        evaluator: Evaluator = by_reference if trial is None else Perturbed(trial, self._is_foreign)
+        reference, following = self._runs.get(trial, (Reference(self._graph, evaluator), 0))
+        first = sample
+        while self._graph.states and first > following and first not in self._resets:
+            first -= 1
+        for each in range(first, sample + 1):
+            if each in self._resets:
+                reference.reset()
+            outputs = reference.evaluate(self._inputs(each))
+        if self._graph.states:
+            self._runs[trial] = reference, sample + 1
+        return outputs
+
+
+@dataclass
+class Tally:
+    """Of the outputs' comparisons."""
+
+    samples: int = 0  # in which each output had a finite value to compare with
+    not_finite: int = 0
+    stepped: int = 0  # integers that differ only since an earlier value was rounded the other way
+    max_error: float = 0
+    tolerance: float = 0  # the largest
+    mismatch: Mismatch | None = None
+
+    def add(self, sample: int, comparisons: Sequence[Comparison]) -> None:
+        finite = [np.isfinite(each.right) for each in comparisons]
+        self.samples += all(each.any() for each in finite)
+        self.not_finite += sum(each.size - int(each.sum()) for each in finite)
+        for output, each in enumerate(comparisons):
+            self.tolerance = max(self.tolerance, float(np.max(each.tolerance)))
+            if each.found.tobytes() == each.right.tobytes():
+                continue
+            self.max_error = max(self.max_error, largest_error(each.found, each.right))
+            if each.wrong.any():
+                index = np.unravel_index(each.wrong.argmax(), each.wrong.shape)
+                self.mismatch = self.mismatch or Mismatch(
+                    output=output,
+                    sample=sample,
+                    index=list(map(int, index)),
+                    found=each.found[index].item(),
+                    expected=each.right[index].item(),
+                    count=0,
+                )
+                self.mismatch["count"] += int(each.wrong.sum())
+
+    def explained(self, comparisons: Sequence[Comparison], made: Sequence[Comparison | None]) -> list[Comparison]:
+        """Where every layer is right for its own inputs, so is an output that a layer `made`, however far it moved."""
+        explained = []
+        for each, layer in zip(comparisons, made, strict=True):
+            if layer and each.wrong.any():
+                self.stepped += int(each.wrong.sum()) * (each.found.dtype.kind != "f")
+                each = replace(each, tolerance=np.maximum(each.tolerance, errors_of(each.found, each.right)))
+            explained.append(each)
+        return explained

@@ -84,7 +84,7 @@ def compile_models(
     options: CompilerOptions,
     toolchain: str = "zig",
     *,
-    has_self_test: bool = False,
+    has_main: bool = False,
     is_estimate: bool = False,
     for_interpreter: bool = False,
 ) -> Fitted:
@@ -107,7 +107,7 @@ def compile_models(
     timing = PassTimingInstrument() if options.get("print_pass_times") else None
     with _pass_context(options, passes_for(backends), timing) or nullcontext():
         goals = [goal] * len(named)
-        fitted = Fitted(compile_for(goals), []) if is_estimate else fit(compile_for, len(named), goal, has_self_test)
+        fitted = Fitted(compile_for(goals), []) if is_estimate else fit(compile_for, len(named), goal, has_main)
         if timing:
             print(f"Compilation time breakdown by pass:\n{timing.render()}")
     for model in fitted.bundle.models:

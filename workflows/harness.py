@@ -5,6 +5,7 @@ import struct
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,7 @@ _ERRORS = {
     -6: "gave up waiting for the NPU (MICROKILN_E_TIMEOUT)",
 }
 _OUTSIDE_ARENA = 1  # as in the harness, whose own statuses are the positive ones
-_RESET = 0x100
+_RESET, _TRACED = 0x100, 0x200
 _FILLS = (0x5A, 0xFF, 0x00, 0x81)  # what the pools hold before each sample, in turn. The second is NaN as a float
 
 
@@ -71,9 +72,7 @@ class Harnessed:
         self.sequencing = sequencing
         self._program, self._project = program, make_project(program, harness(program), toolchain.name)
         self._outputs = [port.tensor for port in program.graph.outputs]
-        self._traced = program.trace if trace else []
-        pieces = [(f"piece{index}", np.dtype((np.uint8, (size,)))) for index, (_, size) in enumerate(self._traced)]
-        self.record = np.dtype([*pieces, ("status", "<i4"), *_fields("output", self._outputs)])
+        self._probes = program.probes if trace else []
         self.toolchain = replace(toolchain, flags=(*toolchain.flags, *["-DMICROKILN_TRACE"] * trace), cached=True)
         self.sources = [name for name in self._project.files if name.endswith((".c", ".S"))]
 
@@ -82,16 +81,24 @@ class Harnessed:
         with temporary_folder() as folder:
             yield self._project.write(folder)
 
-    def skipping(self, samples: int) -> "Harnessed":
-        """For the samples that follow so many."""
+    @property
+    def record(self) -> np.dtype:
+        """What comes back for a sample."""
+        traced = ("traced", np.dtype((np.uint8, (sum(probe.size for probe in self._probes),))))
+        return np.dtype([traced, ("status", "<i4"), *_fields("output", self._outputs)])
+
+    def skipping(self, samples: int, traces: bool) -> "Harnessed":
+        """For the samples that follow so many. Unless it `traces`, their layers are not sent."""
         later = copy.copy(self)
         later.sequencing = replace(self.sequencing, first=self.sequencing.first + samples)
+        later._probes = self._probes if traces else []
         return later
 
     def request(self, inputs: Sequence[Array]) -> bytes:
         count = len(inputs[0]) if inputs else 1
         samples = (
-            struct.pack("<I", self.sequencing.preparation(n)) + b"".join(array[n].tobytes() for array in inputs)
+            struct.pack("<I", self.sequencing.preparation(n) | _TRACED * bool(self._probes))
+            + b"".join(array[n].tobytes() for array in inputs)
             for n in range(count)
         )
         return struct.pack("<I", count) + b"".join(samples)
@@ -104,8 +111,8 @@ class Harnessed:
         for position in np.flatnonzero(records["status"]):
             raise self._failure(int(records["status"][position]), self.sequencing.first + int(position))
         pieces: dict[Tensor, list[Array]] = {}
-        for index, (tensor, _) in enumerate(self._traced):
-            pieces.setdefault(tensor, []).append(records[f"piece{index}"])
+        for probe, end in zip(self._probes, accumulate(probe.size for probe in self._probes), strict=True):
+            pieces.setdefault(probe.tensor, []).append(records["traced"][:, end - probe.size : end])
         return Simulation(
             [records[f"output{index}"].copy() for index in range(len(self._outputs))],
             {t: np.hstack(parts).view(t.type.dtype).reshape(count, *t.shape) for t, parts in pieces.items()},

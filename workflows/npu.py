@@ -13,16 +13,15 @@ from microkiln.boards.ethosu.memories import MemoryMode
 from microkiln.boards.ethosu.operations import Kernel
 from microkiln.boards.lookup import with_place
 from microkiln.boards.npu import memory_mode_for
-from microkiln.compiler.ir.graph import Graph, Node, describe_span
+from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, describe_span
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.kernel import COMMANDS
 from microkiln.compiler.layer import Layer
 from microkiln.compiler.ops import EthosU
-from microkiln.compiler.ops.custom import Custom
 from microkiln.compiler.ops.ethos_u import payload_of
 from microkiln.compiler.program import Program
 from microkiln.compiler.project.self_test import Oracle
-from microkiln.compiler.reference import by_reference, evaluate
+from microkiln.compiler.reference import by_reference
 from microkiln.errors import MicrokilnError, Refusal
 from microkiln.simulator import ethosu
 from microkiln.workflows.results import NpuOperation
@@ -114,29 +113,23 @@ def operation_figures(stream: ethosu.Program, timing: ethosu.Timing) -> list[Npu
     ]
 
 
-def _answer(graph: Graph, inputs: Sequence[Array]) -> Sequence[Array]:
-    if any(isinstance(node.op, Custom) for node in graph.nodes):
-        return ()  # only the user's function knows
-    try:
-        return evaluate(graph, inputs, _by_model)
-    except Refusal as refusal:
-        if refusal.code != UNMODELLED:
-            raise
-        return ()  # a chip can run it all the same
-
-
 def _by_model(node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
     if not isinstance(op := node.op, EthosU):
         return by_reference(node, values)
     scratch = bytearray(op.scratch_bytes)
     for offset, value in zip(op.input_offsets, values[2:], strict=True):
         scratch[offset : offset + value.nbytes] = value.tobytes()
-    with naming(node):
-        ethosu.run_program(stream_of(node), values[1].tobytes(), scratch, bytearray(op.fast_bytes) or None)
+    try:
+        with naming(node):
+            ethosu.run_program(stream_of(node), values[1].tobytes(), scratch, bytearray(op.fast_bytes) or None)
+    except Refusal as refusal:
+        if refusal.code != UNMODELLED:
+            raise
+        raise InvalidNode(refusal.message) from None  # a chip can run it all the same
     return tuple(
         np.frombuffer(scratch, tensor.type.dtype, tensor.type.size, offset).reshape(tensor.shape)
         for tensor, offset in zip(node.outputs, op.output_offsets, strict=True)
     )
 
 
-NPU_MODEL = Oracle("microkiln's model of the NPU, which ran the same commands", _answer)
+NPU_MODEL = Oracle("microkiln's model of the NPU, which ran the same commands", _by_model)

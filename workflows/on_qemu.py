@@ -14,6 +14,7 @@ from microkiln.simulator.qemu.firmware import CAN_WATCH, run_on_qemu
 from microkiln.simulator.qemu.machine import QemuMachine
 from microkiln.simulator.qemu.profiler import QemuProfiler
 from microkiln.workflows.harness import Harnessed, Simulation, instruction_limit, npu_scratch
+from microkiln.workflows.probing import Watch, probe
 from microkiln.workflows.progress import Progress
 
 _INSTRUCTIONS_PER_SECOND = 1e8
@@ -21,7 +22,12 @@ _SPARE_SECONDS = 60  # for each sample, whose stops and NPU jobs take time too
 
 
 def simulate_on_qemu(
-    program: Program, harnessed: Harnessed, inputs: Sequence[Array], timeout: float | None, progress: Progress
+    program: Program,
+    harnessed: Harnessed,
+    inputs: Sequence[Array],
+    watch: Watch,
+    timeout: float | None,
+    progress: Progress,
 ) -> Simulation:
     if program.uses_npu and not CAN_WATCH:
         raise Refusal("usage", "QEMU can be given an NPU only where there are Unix sockets; use the engine unicorn")
@@ -34,7 +40,9 @@ def simulate_on_qemu(
         (folder / "output").touch()
         progress("Emulating", 0, count)
         if CAN_WATCH:
-            status, console, profiles = _profiled(program, path, image, folder, timeout or ample, count, progress)
+            status, console, profiles = _profiled(
+                program, path, image, folder, inputs, watch, timeout or ample, progress
+            )
         else:
             status, console = run_on_qemu(path, program.board, folder, timeout or ample)
         if status:
@@ -44,12 +52,20 @@ def simulate_on_qemu(
 
 
 def _profiled(
-    program: Program, path: Path, image: Image, folder: Path, timeout: float, count: int, progress: Progress
+    program: Program,
+    path: Path,
+    image: Image,
+    folder: Path,
+    inputs: Sequence[Array],
+    watch: Watch,
+    timeout: float,
+    progress: Progress,
 ) -> tuple[int, str, list[Profile]]:
-    scratch = npu_scratch(program, image)
+    scratch, count = npu_scratch(program, image), len(inputs[0]) if inputs else 1
     steps = [Step(program.symbol(layer), str(layer), instruction_limit(layer)) for layer in program.steps]
     with QemuMachine.booted(program.board, path, folder, with_npu=program.uses_npu, buffers=scratch) as machine:
         profiler = QemuProfiler(machine, program.entry, steps, lambda done: progress("Emulating", done, count))
+        probe(machine, program, inputs, watch)
         status = machine.run(timeout)
         if status and machine.layer:  # a trap on a core whose faults the profiler does not read
             raise CheckFailed("fault", f"the firmware failed on QEMU in {machine.layer}: {machine.console.strip()}")

@@ -1,6 +1,7 @@
 """Compiles models to a project."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack, cast
 
@@ -10,15 +11,14 @@ from microkiln.boards import Board, BoardSource, PlaceOption, find_board
 from microkiln.boards.lookup import with_core, with_place
 from microkiln.compiler.frontends import ModelSource
 from microkiln.compiler.ir.graph import Graph
-from microkiln.compiler.project.bundle import Bundle, Model
-from microkiln.compiler.project.kinds import emit_project, require_kind
+from microkiln.compiler.project.kinds import BUILDABLE, WITH_SELF_TEST, emit_project, require_kind
 from microkiln.compiler.project.project import Project
-from microkiln.compiler.project.self_test import REFERENCE
 from microkiln.errors import Refusal
 from microkiln.workflows.compile_engine import CompileEngine
-from microkiln.workflows.compiling import CompilerOptions, compile_program, load_model
-from microkiln.workflows.npu import NPU_MODEL, require_streams_inside, segments, with_npu
+from microkiln.workflows.compiling import CompilerOptions, compile_models, load_model
+from microkiln.workflows.npu import require_streams_inside, segments, with_npu
 from microkiln.workflows.protection import protect_inputs
+from microkiln.workflows.stream_check import require_right_streams
 
 # These name files of this computer, or change nothing in a project.
 _UNRECORDED = ("name", "extension", "dump_offloads", "check_passes", "print_")
@@ -46,15 +46,24 @@ def compile(
     sources = list(model) if isinstance(model, list | tuple) else [cast(ModelSource, model)]
     names = _names(sources, options)
     graphs = [load_model(source, options) for source in sources]
-    found, models = _with_one_npu(found, graphs, npu, memory_mode), []
-    for graph, name in zip(graphs, names, strict=True):
+    found = _with_one_npu(found, graphs, npu, memory_mode)
+    for graph in graphs:
         require_streams_inside(graph)
-        own: CompilerOptions = {**options, "name": name}
-        program = compile_program(graph, found, CompileEngine.get(), False, project == "tflite", **own)
-        models.append(Model(program, graph, REFERENCE if graph.has_reference else NPU_MODEL))
+    bundle, notes = compile_models(
+        list(zip(graphs, names, strict=True)),
+        found,
+        CompileEngine.get(),
+        options,
+        toolchain,
+        has_main=project in BUILDABLE,
+        for_interpreter=project == "tflite",
+    )
+    if project in WITH_SELF_TEST and bundle.has_self_test:
+        for each in bundle.models:
+            require_right_streams(each)
     label = board.name if isinstance(board, Board) else Path(board).name
     given = {**options, "board": label, "npu": npu, "memory_mode": memory_mode, "place": place, "core": core}
-    return emit_project(project, Bundle(tuple(models), toolchain, _recorded(given)))
+    return replace(emit_project(project, replace(bundle, options=_recorded(given))), notes=tuple(notes))
 
 
 def _names(sources: Sequence[ModelSource], options: CompilerOptions) -> list[str | None]:

@@ -1,7 +1,7 @@
-"""What `run` and `estimate` return. The fields are the keys of their JSON."""
+"""What `run` returns. The fields are the keys of its JSON."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, NotRequired, TypedDict
 
 from microkiln.compiler.ir.tensor import Array
@@ -129,12 +129,14 @@ class RunResult:
     match: bool | None = None
     max_error: float | None = None
     compared_with: str | None = None
-    tolerance: float | None = None  # the largest that any output had
+    tolerance: float | None = None  # the largest that any value of an output had
     tolerance_for: str | None = None  # "given", or the model's arithmetic: "integer", "float" or "hybrid"
     mismatch: Mismatch | None = None
     first_difference: Difference | None = None
     samples: int | None = None
-    compared_samples: int | None = None
+    compared_samples: int | None = None  # of the first samples, those with a finite value in every output
+    layer_samples: int | None = None  # the first so many had their layers compared with the reference too
+    compared_tensors: int | None = None  # in each of those
     accuracy: Accuracy | None = None
     top_classes: list[Prediction] | None = None
     instructions: int | None = None
@@ -154,41 +156,8 @@ class RunResult:
 
     @property
     def passed(self) -> bool:
-        return self.match is not False and not self.firmware_exit
+        """It did not fail. A comparison that met nothing but NaN fails, and having nothing to compare with does not."""
+        return self.match is not False and self.compared_samples != 0 and not self.firmware_exit
 
     def to_json(self) -> dict[str, Any]:
         return {"schema": SCHEMA} | {f.name: getattr(self, f.name) for f in fields(self) if f.metadata != _NOT_JSON}
-
-
-class CpuOperator(TypedDict):
-    index: int
-    op: str
-    reason: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class Estimate:
-    """The fields are the keys of its JSON. Cycles are in NPU clocks."""
-
-    npu: str
-    memory_mode: str
-    assumptions: list[str]
-    fits: bool
-    min_sram_bytes: int
-    cycles: int
-    latency_ms: float
-    clock_hz: int
-    mac_use: float
-    sram_bytes: int
-    external_ram_bytes: int
-    flash_bytes: int
-    layers: list[LayerFigures]
-    cpu_ops: list[CpuOperator]
-
-
-@dataclass(frozen=True)
-class EstimateResult:
-    estimates: list[Estimate]
-
-    def to_json(self) -> dict[str, Any]:
-        return {"schema": SCHEMA} | asdict(self)

@@ -11,18 +11,18 @@ import numpy as np
 from microkiln.boards import Board, BoardSource, PlaceOption, find_board
 from microkiln.compiler.frontends import ModelSource
 from microkiln.compiler.ir.graph import Graph
-from microkiln.compiler.project.firmware import require_fit
 from microkiln.errors import Refusal
 from microkiln.simulator.toolchain import Toolchain
 from microkiln.workflows.compile_engine import CompileEngine
-from microkiln.workflows.compiling import CompilerOptions, TargetChoice, chosen_backends, compile_program, load_model
-from microkiln.workflows.diagnosis.tensors import named_tensors
+from microkiln.workflows.compiling import CompilerOptions, TargetChoice, chosen_backends, compile_models, load_model
+from microkiln.workflows.diagnosis.tensors import Recording
 from microkiln.workflows.emulators import as_emulated, choose_engine, stand_in_notes
 from microkiln.workflows.figures import measured, require_within_limits
 from microkiln.workflows.firmware import is_firmware, run_firmware
 from microkiln.workflows.harness import Sequencing
 from microkiln.workflows.npu import with_npu
 from microkiln.workflows.progress import Progress, silent
+from microkiln.workflows.protection import protect_inputs
 from microkiln.workflows.report.page import write_page
 from microkiln.workflows.report.runs import run_section
 from microkiln.workflows.results import RunResult
@@ -34,7 +34,6 @@ from microkiln.workflows.saving import File, save_arrays
 from microkiln.workflows.trial import Trial
 from microkiln.workflows.verdict import Judge
 
-_DEFAULT_SAMPLES = 3
 # The options that choose an operator's kernel, and so belong in the command for a reproduction.
 _KERNEL_OPTIONS = ("target", "target_options", "extension", "optimize", "opt_level", "pass_config", "custom_operators")
 
@@ -83,6 +82,8 @@ def run(
         "engine": engine,
         "toolchain": toolchain != "zig" and toolchain,
     } | {key: options.get(key) for key in _KERNEL_OPTIONS}
+    reads = {"model": model, "board": board, "inputs": inputs, "expect": expect, "truth": truth, "labels": labels}
+    protect_inputs(**reads, output=output, dump_layers=dump_layers, report=report, reproduction=reproduction, **options)
     board = find_board(board)
     _require(
         (samples is None or samples in range(1, 10**6 + 1), f"samples must be from 1 to 1,000,000, not {samples}"),
@@ -115,29 +116,29 @@ def run(
     notes += [*given.notes, *(expected.notes if expected else ())]
     for side, ports, used in (("input", graph.inputs, [inputs]), ("output", graph.outputs, [expect, output])):
         notes += misleading_names(ports, side) if any(each is not None for each in used) else []
-    classifier = Classifier(graph.outputs[0].tensor, labels)
-    classes = None if truth is None else classifier.read_truth(truth, given, samples is not None)
+    classifier = Classifier(graph.outputs[0].tensor, labels, graph)
+    classes = None if truth is None else classifier.read_truth(truth, given)
+    notes += classifier.notes
 
     _progress("Compiling")
-    program = compile_program(graph, board, CompileEngine.get(), **options)
-    require_fit(program)
+    fitted = compile_models([(graph, options.get("name"))], board, CompileEngine.get(), options, toolchain)
+    program, notes = fitted.bundle.programs[0], notes + fitted.notes
     trial = Trial(graph, program, options, builder, engine, timeout, _progress)
     resets: Container[int] = range(len(given)) if state == "reset" else {0, *given.files}
-    simulation = trial.simulate(given.columns, Sequencing(resets=resets))
+    judge, recording = Judge(trial, given, resets, expected, runtime, tolerance, reference_samples), Recording()
+    watch = recording.beside(judge.watch, len(given)) if capture or dump_layers else judge.watch
+    simulation = trial.simulate(given.columns, Sequencing(resets=resets), watch)
     result = measured(trial, simulation, notes)
     require_within_limits(result, options, graph.name)
     if output is not None:
         save_arrays(output, {f"output_{index}": array for index, array in enumerate(result.outputs)})
-    if capture or dump_layers:  # a second build, so that tracing does not touch the figures
-        traced = trial.simulate(given.columns, Sequencing(resets=resets), trace=True).traced
-        if capture:
-            result = replace(result, layer_outputs=[traced.get(layer.output, np.empty(0)) for layer in program.layers])
-        if dump_layers:
-            save_arrays(dump_layers, named_tensors(trial, given.arrays(), traced))
+    if capture:
+        result = replace(result, layer_outputs=[recording.of(layer.output) for layer in program.layers])
+    if dump_layers:
+        save_arrays(dump_layers, recording.by_name())
 
-    judge = Judge(trial, given, resets, tolerance, runtime)
-    result = judge.compared(result, expected, reference_samples)
-    if result.mismatch:
+    result = judge.compared(result)
+    if result.match is False:
         result = judge.explained(result, reproduction, _plain(arguments))
     if classes is not None:
         result = replace(result, accuracy=classifier.accuracy(result.outputs[0], classes))
@@ -175,7 +176,7 @@ def _fill(
     given: SampleSet, graph: Graph, inputs: Samples | None, expected: SampleSet | None, count: int | None, seed: int
 ) -> None:
     if inputs is None or not graph.inputs:
-        given.add_noise(graph, count or (len(expected) if expected else _DEFAULT_SAMPLES), seed)
+        given.add_defaults(graph, count or (len(expected) if expected else None), seed)
     elif len(given.add(inputs)) < (count or 0):
         raise Refusal("bad-samples", f"{count} samples were asked for, but the inputs have {len(given)}")
     if expected and len(expected) != len(given):

@@ -17,6 +17,13 @@ from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.errors import Refusal
 
 _SPARE_ARENA_BYTES = 32 << 20
+# Among the inputs of ONNX's integer products: the data's zero point, and the weights with their zero points.
+_PRODUCTS: dict[str, tuple[int | None, tuple[int, ...]]] = {
+    "MatMulInteger": (2, (1, 3)),
+    "DynamicQuantizeMatMul": (None, (1, 3)),
+    "DynamicQuantizeLSTM": (None, (1, 2, 9, 11)),
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QGemm"), (2, (3, 5))),
+}
 
 
 class Runtime(ABC):
@@ -40,9 +47,9 @@ class Runtime(ABC):
             raise Refusal("usage", f"{self.name} runs only {kind} files, which {graph.name} is not")
         self.reset()
 
-    def reset(self, *, keeps_tensors: bool = False) -> None:
+    def reset(self) -> None:
         with self._refusing():
-            self._session = self._open(keeps_tensors)
+            self._session = self._open()
 
     def evaluate(self, inputs: Sequence[Array]) -> list[Array]:
         with self._refusing():
@@ -56,10 +63,10 @@ class Runtime(ABC):
 
     @abstractmethod
     def tensors(self) -> dict[Tensor, Array]:
-        """After a reset that keeps them, and an evaluation: the values of those of the graph's that it has."""
+        """After an evaluation: the values of those of the graph's that it has."""
 
     @abstractmethod
-    def _open(self, keeps_tensors: bool) -> Any: ...
+    def _open(self) -> Any: ...
 
     @abstractmethod
     def _invoke(self, inputs: Sequence[Array]) -> list[Array]: ...
@@ -93,12 +100,12 @@ class _TfliteRuntime(Runtime):
 class _Micro(_TfliteRuntime):
     name, package, module = "tflite-micro", "tflite-micro", "tflite_micro.python.tflite_micro.runtime"
 
-    def _open(self, keeps_tensors: bool) -> Any:
+    def _open(self) -> Any:
         configs = self._module.InterpreterConfig
         return self._module.Interpreter.from_bytes(
             self._content,
             arena_size=_SPARE_ARENA_BYTES + 2 * sum(tensor.type.nbytes for tensor in self._graph.producers),
-            intrepreter_config=configs.kPreserveAllTensors if keeps_tensors else configs.kAllocationRecording,
+            intrepreter_config=configs.kPreserveAllTensors,
         )
 
     def _invoke(self, inputs: Sequence[Array]) -> list[Array]:
@@ -114,11 +121,11 @@ class _Micro(_TfliteRuntime):
 class _LiteRt(_TfliteRuntime):
     name, package, module = "litert", "ai-edge-litert", "ai_edge_litert.interpreter"
 
-    def _open(self, keeps_tensors: bool) -> Any:
+    def _open(self) -> Any:
         session = self._module.Interpreter(
             model_content=self._content,
             experimental_op_resolver_type=self._module.OpResolverType.BUILTIN_REF,
-            experimental_preserve_all_tensors=keeps_tensors,
+            experimental_preserve_all_tensors=True,
         )
         for details, port in zip(session.get_input_details(), self._graph.inputs, strict=True):
             if tuple(details["shape"]) != port.tensor.shape:
@@ -139,17 +146,17 @@ class _LiteRt(_TfliteRuntime):
 class _OnnxRuntime(Runtime):
     name = package = module = "onnxruntime"
 
-    def _open(self, keeps_tensors: bool) -> Any:
+    def _open(self) -> Any:
         options, source = self._module.SessionOptions(), self._model
         options.log_severity_level = 3
-        if keeps_tensors:
-            onnx = importlib.import_module("onnx")
-            model = onnx.load(source) if isinstance(source, str | os.PathLike) else onnx.load_from_string(self._content)
-            inner = {name for node in model.graph.node for name in node.output} - {o.name for o in model.graph.output}
-            model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sorted(filter(None, inner)))
-            source = model.SerializeToString()
-        source = os.fspath(source) if isinstance(source, str | os.PathLike) else bytes(source)
-        return self._module.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+        # Its optimiser fuses quantised operators into kernels whose results depend on the computer.
+        options.graph_optimization_level = self._module.GraphOptimizationLevel.ORT_DISABLE_ALL
+        onnx = importlib.import_module("onnx")
+        model = onnx.load(source) if isinstance(source, str | os.PathLike) else onnx.load_from_string(self._content)
+        inner = {name for node in model.graph.node for name in node.output} - {o.name for o in model.graph.output}
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sorted(filter(None, inner)))
+        _make_weights_unsigned(model.graph, onnx)
+        return self._module.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
     def _invoke(self, inputs: Sequence[Array]) -> list[Array]:
         feed = {port.name: values for port, values in zip(self._session.get_inputs(), inputs, strict=True)}
@@ -171,6 +178,22 @@ class _OnnxRuntime(Runtime):
 
 
 RUNTIMES: dict[str, type[Runtime]] = {kind.name: kind for kind in (_Micro, _LiteRt, _OnnxRuntime)}
+
+
+def _make_weights_unsigned(graph: Any, onnx: Any) -> None:
+    """On x86 without VNNI, onnxruntime's sums of uint8 times int8 saturate, and those of two uint8 are exact."""
+    stored = {each.name: each for each in graph.initializer}
+    for node in graph.node:
+        data_zero, weights = _PRODUCTS.get(node.op_type, (None, ()))
+        zero = stored.get(node.input[data_zero]) if data_zero in range(len(node.input)) else None
+        if zero is not None and zero.data_type != onnx.TensorProto.UINT8:
+            continue
+        names = [node.input[position] for position in weights if position < len(node.input)]
+        signed = [name for name in names if name in stored and stored[name].data_type == onnx.TensorProto.INT8]
+        for position in weights if len(signed) == len(weights) else ():
+            values = onnx.numpy_helper.to_array(stored[node.input[position]]).view(np.uint8) ^ np.uint8(128)
+            node.input[position] = f"{node.output[0]} (unsigned input {position})"
+            graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(values), node.input[position]))
 
 
 def _suits(values: Array, tensor: Tensor) -> bool:

@@ -1,5 +1,6 @@
 """Builds a program with the harness, and runs samples through it on an engine."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,6 +18,7 @@ from microkiln.simulator.host import HostLibrary
 from microkiln.simulator.image import Image
 from microkiln.simulator.machine import Machine
 from microkiln.simulator.profiler import Profiler, Step
+from microkiln.simulator.qemu.firmware import CAN_WATCH
 from microkiln.simulator.semihosting import Semihost
 from microkiln.simulator.toolchain import Toolchain
 from microkiln.workflows.emulators import choose_engine, devices_of
@@ -29,10 +31,11 @@ from microkiln.workflows.harness import (
     npu_scratch,
 )
 from microkiln.workflows.on_qemu import simulate_on_qemu
+from microkiln.workflows.probing import UNWATCHED, Watch, probe, tell_traced
 from microkiln.workflows.progress import Progress, silent
 from microkiln.workflows.samples.arrays import Spool
 
-_HOST_BATCH = 32
+_HOST_BATCH, _HOST_BATCH_BYTES = 32, 1 << 25
 
 
 def simulate(
@@ -41,41 +44,43 @@ def simulate(
     toolchain: Toolchain,
     *,
     engine: str | None = None,
-    trace: bool = False,
+    watch: Watch = UNWATCHED,
     sequencing: Sequencing = FROM_THE_START,
     timeout: float | None = None,
     progress: Progress = silent,
 ) -> Simulation:
-    """With `trace` every layer's output comes back too, and the figures include the cost of sending it."""
+    """An emulator shows the `watch` the very image that it measures. On the host, the trace hook sends the layers."""
     engine = choose_engine(program.board, engine)
     devices = devices_of(program.backends, program.board, engine)
 
-    def attempt(trace: bool, checks_steps: bool) -> Simulation:
+    def attempt(watch: Watch, is_careful: bool) -> Simulation:
         progress("Building")
-        harnessed = Harnessed(program, toolchain, trace, sequencing)
+        harnessed = Harnessed(program, toolchain, engine == "host" or (engine == "qemu" and is_careful), sequencing)
         if engine == "host":
-            return _on_host(harnessed, _load(harnessed), inputs, progress)
+            every = replace(watch, samples=sys.maxsize) if is_careful else watch
+            return _on_host(program, harnessed, _load(harnessed), inputs, every, progress)
         arrays = [each[:] for each in inputs]
-        if engine == "qemu":
-            return simulate_on_qemu(program, harnessed, arrays, timeout, progress)
-        return _on_unicorn(program, harnessed, devices, arrays, trace, checks_steps, timeout, progress)
+        if engine == "unicorn":
+            return _on_unicorn(program, harnessed, devices, arrays, watch, is_careful, timeout, progress)
+        simulation = simulate_on_qemu(program, harnessed, arrays, watch, timeout, progress)
+        if watch.samples and not CAN_WATCH:
+            tell_traced(program, arrays, attempt(UNWATCHED, True).traced, watch)
+        return simulation
 
     try:
-        return attempt(trace, False)
+        return attempt(watch, False)
     except Trespass:
-        # Looking after every layer takes time, so only a second attempt does so, to name the one at fault.
+        # Looking at the guards after every layer takes time, so only a second attempt does, to name the one at fault.
         devices = devices_of(program.backends, program.board, engine)
-        attempt(trace or engine != "unicorn", True)
+        attempt(UNWATCHED, True)
         raise
 
 
-def load_on_host(
-    program: Program, toolchain: Toolchain, *, trace: bool = False
-) -> Callable[[Sequence[Array]], Simulation]:
+def load_on_host(program: Program, toolchain: Toolchain) -> Callable[[Sequence[Array]], Simulation]:
     """Builds once, for any number of calls. Each starts with the state reset."""
     devices_of(program.backends, program.board, "host")
-    harnessed = Harnessed(program, toolchain, trace)
-    return partial(_on_host, harnessed, _load(harnessed))
+    harnessed = Harnessed(program, toolchain, trace=False)
+    return partial(_on_host, program, harnessed, _load(harnessed))
 
 
 def _load(harnessed: Harnessed) -> HostLibrary:
@@ -84,20 +89,25 @@ def _load(harnessed: Harnessed) -> HostLibrary:
 
 
 def _on_host(
-    harnessed: Harnessed, library: HostLibrary, inputs: Sequence[Array | Spool], progress: Progress = silent
+    program: Program,
+    harnessed: Harnessed,
+    library: HostLibrary,
+    inputs: Sequence[Array | Spool],
+    watch: Watch = UNWATCHED,
+    progress: Progress = silent,
 ) -> Simulation:
     """A few samples at a time, which bounds the memory."""
-    count, parts = len(inputs[0]) if inputs else 1, []
+    count, outputs = len(inputs[0]) if inputs else 1, []
+    step = min(_HOST_BATCH, max(1, _HOST_BATCH_BYTES // harnessed.record.itemsize))
     with library.lock:
-        for start in range(0, count, _HOST_BATCH):
+        for start in range(0, count, step):
             progress("Running", start, count)
-            batch, size = harnessed.skipping(start), min(_HOST_BATCH, count - start)
-            request = batch.request([each[start : start + size] for each in inputs])
-            parts.append(batch.decode(library.exchange(request, size * harnessed.record.itemsize), size))
-    return Simulation(
-        [np.concatenate(pieces) for pieces in zip(*(part.outputs for part in parts), strict=True)],
-        {tensor: np.concatenate([part.traced[tensor] for part in parts]) for tensor in parts[0].traced},
-    )
+            batch, size = harnessed.skipping(start, traces=start < watch.samples), min(step, count - start)
+            arrays = [each[start : start + size] for each in inputs]
+            part = batch.decode(library.exchange(batch.request(arrays), size * batch.record.itemsize), size)
+            tell_traced(program, arrays, part.traced, watch, start)
+            outputs.append(part.outputs)
+    return Simulation([np.concatenate(pieces) for pieces in zip(*outputs, strict=True)], {})
 
 
 def _on_unicorn(
@@ -105,7 +115,7 @@ def _on_unicorn(
     harnessed: Harnessed,
     devices: Sequence[DeviceModel],
     inputs: Sequence[Array],
-    is_traced: bool,
+    watch: Watch,
     checks_steps: bool,
     timeout: float | None,
     progress: Progress,
@@ -119,10 +129,10 @@ def _on_unicorn(
     scratch = npu_scratch(program, image)
     machine = Machine(program.board, image, semihost, protect_flash=True, buffers=scratch, devices=devices)
     watch_cache(machine)
-    bound = None if is_traced else program.stack_bytes
-    fences = Fences(machine, program.entry, guarded, GUARD_BYTES, variables, bound, checks_steps)
+    fences = Fences(machine, program.entry, guarded, GUARD_BYTES, variables, program.stack_bytes, checks_steps)
     steps = [Step(program.symbol(layer), str(layer), instruction_limit(layer)) for layer in program.steps]
     profiler = Profiler(machine, program.entry, steps, fences, lambda done: progress("Emulating", done, count))
+    probe(machine, program, inputs, watch)
     try:
         machine.run(timeout)
     except CheckFailed as failure:

@@ -1,16 +1,20 @@
 """A compiled model with all that it takes to run it, or to try another on the same terms."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.program import Program
 from microkiln.compiler.project.firmware import require_fit
+from microkiln.compiler.rounding_error import is_inexact
 from microkiln.simulator.toolchain import Toolchain
 from microkiln.workflows.compile_engine import CompileEngine
 from microkiln.workflows.compiling import CompilerOptions, compile_program
 from microkiln.workflows.harness import FROM_THE_START, Sequencing, Simulation
+from microkiln.workflows.probing import UNWATCHED, Values, Watch
 from microkiln.workflows.progress import Progress
 from microkiln.workflows.samples.arrays import Spool
 from microkiln.workflows.simulate import simulate
@@ -39,19 +43,29 @@ class Trial:
     timeout: float | None
     progress: Progress
 
+    @cached_property
+    def is_inexact(self) -> bool:
+        return any(map(is_inexact, self.graph.nodes))
+
     def simulate(
-        self, inputs: Sequence[Array | Spool], sequencing: Sequencing = FROM_THE_START, *, trace: bool = False
+        self, inputs: Sequence[Array | Spool], sequencing: Sequencing = FROM_THE_START, watch: Watch = UNWATCHED
     ) -> Simulation:
         return simulate(
             self.program,
             inputs,
             self.toolchain,
             engine=self.engine,
-            trace=trace,
+            watch=watch,
             sequencing=sequencing,
             timeout=self.timeout,
             progress=self.progress,
         )
+
+    def observe(self, inputs: Sequence[Array], sequencing: Sequencing = FROM_THE_START) -> list[Values]:
+        """All the tensors of each sample."""
+        seen: list[Values] = []
+        self.simulate(inputs, sequencing, Watch(sys.maxsize, lambda _, values: seen.append(values)))
+        return seen
 
     def of(self, graph: Graph, changes: CompilerOptions | None = None) -> "Trial":
         options = variant_of(self.options, changes or {})

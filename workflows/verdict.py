@@ -1,98 +1,178 @@
-"""Decides whether a run's outputs are right, and if not, where they went wrong."""
+"""Decides whether a run is right, and if not, where it went wrong."""
 
 import os
-from collections.abc import Container, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
-from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.reference import Reference
-from microkiln.compiler.tolerance import arithmetic_of, default_tolerance
-from microkiln.errors import MicrokilnError
-from microkiln.workflows.comparison import compare
+from microkiln.compiler.ir.tensor import Array, Tensor
+from microkiln.compiler.reference import value_of
+from microkiln.compiler.rounding_error import is_float
+from microkiln.compiler.tolerance import arithmetic_of
+from microkiln.errors import CheckFailed, MicrokilnError
+from microkiln.workflows.comparison import Answers, Tally
 from microkiln.workflows.diagnosis.inquiry import Inquiry
 from microkiln.workflows.diagnosis.leftovers import require_repeatable
-from microkiln.workflows.diagnosis.rounding import followed, rounds_floats
+from microkiln.workflows.layer_check import Comparison, Fault, ProgramCheck
+from microkiln.workflows.probing import Values, Watch
 from microkiln.workflows.results import RunResult
+from microkiln.workflows.runtime_check import RuntimeCheck
 from microkiln.workflows.runtimes import Runtime
 from microkiln.workflows.samples import SampleSet
 from microkiln.workflows.trial import Trial
+from microkiln.workflows.wording import counted
 
+_FEW = 3  # samples, whose layers are compared where the outputs' answers come from elsewhere
 _ROUNDED = (
-    "Floats that are right but for their last bits were rounded the other way, which moved {:,} of the outputs' values "
+    "Values that are right but for their last bits were rounded the other way, which moved {:,} of the outputs' values "
     "by up to {:g}. Every layer is right for the inputs that it had."
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Judge:
+    """It compares the layers while the samples run, through `watch`, and the outputs afterwards.
+
+    Without `expected`, it computes the right answers for no more than the first `most` samples.
+    """
+
     trial: Trial
     given: SampleSet
     resets: Container[int]
-    tolerance: float | None
+    expected: SampleSet | None
     runtime: Runtime | None
+    tolerance: float | None
+    most: int
 
-    def compared(self, result: RunResult, expected: SampleSet | None, most: int) -> RunResult:
-        """Without `expected`, it computes the right answers for no more than the first `most` samples."""
-        graph, has_answer = self.trial.graph, bool(expected or self.runtime or self.trial.graph.has_reference)
+    _fault: Fault | None = field(init=False, default=None)
+    _error: CheckFailed | None = field(init=False, default=None)
+    # By sample, where every layer was right: the outputs as the layers made them.
+    _made: dict[int, list[Comparison | None]] = field(init=False, default_factory=dict)
+    _exact: dict[int, list[Array]] = field(init=False, default_factory=dict)  # the reference's outputs, where known
+    _finite: dict[Tensor, bool] = field(init=False, default_factory=dict)  # whether a layer ever had such a value
+
+    @cached_property
+    def _count(self) -> int:
+        return len(self.given) if self.expected else min(self.most, len(self.given))
+
+    @cached_property
+    def _check(self) -> ProgramCheck:
+        return ProgramCheck(self.trial.graph, self.trial.program, self.tolerance or 0)
+
+    @cached_property
+    def _watched(self) -> int:
+        if not self.trial.graph.has_reference:
+            return 0
+        return min(self._count, _FEW) if self.expected else self._count
+
+    @property
+    def watch(self) -> Watch:
+        return Watch(self._watched, self._see)
+
+    def _see(self, sample: int, shown: Values) -> None:
+        if sample in self.resets:
+            self._check.layers.reset()
+        try:
+            comparisons = self._check.compare(shown)
+        except CheckFailed as error:  # the firmware's own error comes first, if it has one
+            self._error = self._error or error
+            return
+        graph, by_tensor = self.trial.graph, {each.tensor: each for each in comparisons}
+        for tensor, each in by_tensor.items():
+            if not self._finite.get(tensor):
+                self._finite[tensor] = not is_float(tensor) or bool(np.isfinite(each.right).any())
+        if fault := Fault.among(sample, comparisons, shown):
+            self._fault = self._fault or fault
+        else:
+            self._made[sample] = [by_tensor.get(port.tensor) for port in self.trial.program.graph.outputs]
+        if not self.tolerance and not self.trial.is_inexact:
+            self._exact[sample] = [value_of(port.tensor, self._check.layers.values) for port in graph.outputs]
+
+    def compared(self, result: RunResult) -> RunResult:
+        if self._error:
+            raise self._error
+        graph, is_foreign = self.trial.graph, bool(self.expected or self.runtime)
+        has_answer = is_foreign or graph.has_reference
         # Each sample finds other bytes in the arena, but only a strict comparison shows whether they mattered.
         if self.tolerance or not has_answer:
             require_repeatable(self.trial, self.given.arrays(0, 1), result.outputs)
         if not has_answer:
             return result
-        wanted = expected.arrays() if expected else self._answers(min(most, len(self.given)))
-        is_foreign, given = bool(expected or self.runtime), self.tolerance
-        tolerances = [default_tolerance(graph, each, is_foreign) if given is None else given for each in wanted]
-        max_error, mismatch = compare([each[: len(wanted[0])] for each in result.outputs], wanted, tolerances)
-        notes = result.notes
-        if mismatch and given is None and graph.has_reference and rounds_floats(graph):
-            inputs, found = self.given.arrays(0, len(wanted[0])), [each[: len(wanted[0])] for each in result.outputs]
-            answers = followed(self.trial, inputs, self.resets, found, wanted, tolerances)
-            if compare(found, answers, tolerances)[1] is None:
-                notes = [*notes, _ROUNDED.format(mismatch["count"], max_error)]
-                mismatch = None
+        tally = Tally()
+        for sample, comparisons in enumerate(self._outputs(result.outputs, tally)):
+            tally.add(sample, comparisons)
+        unproved = [tensor for tensor, is_finite in self._finite.items() if not is_finite]
+        is_wrong, compared = bool(tally.mismatch or self._fault), 0 if unproved else tally.samples
         return replace(
             result,
-            notes=notes,
-            match=mismatch is None,
-            max_error=max_error,
-            mismatch=mismatch,
-            compared_with="expected" if expected else self.runtime.name if self.runtime else "reference",
-            compared_samples=len(wanted[0]),
-            tolerance=max(tolerances),
-            tolerance_for=arithmetic_of(graph, is_foreign) if given is None else "given",
+            notes=[*result.notes, *self._notes(tally, unproved, is_wrong)],
+            match=False if is_wrong else True if compared else None,
+            max_error=tally.max_error,
+            mismatch=tally.mismatch,
+            compared_with="expected" if self.expected else self.runtime.name if self.runtime else "reference",
+            compared_samples=self._count if is_wrong else compared,
+            compared_tensors=len(self._finite),
+            layer_samples=self._watched,
+            tolerance=tally.tolerance if self.tolerance is None else self.tolerance,
+            tolerance_for=arithmetic_of(graph, is_foreign) if self.tolerance is None else "given",
         )
+
+    def _outputs(self, outputs: Sequence[Array], tally: Tally) -> Iterator[list[Comparison]]:
+        graph, runtime = self.trial.graph, None if self.expected else self.runtime
+        answers = Answers(graph, self._inputs, self.resets, is_foreign=bool(self.expected or runtime))
+        other = runtime and RuntimeCheck(graph, runtime)
+        for sample in range(self._count):
+            self.trial.progress("Comparing", sample, self._count)
+            found, made = [each[sample, ...] for each in outputs], self._made.get(sample)
+            is_explained = made is not None and all(
+                each is None or each.found.tobytes() == values.tobytes()
+                for each, values in zip(made, found, strict=True)
+            )
+            if self.expected:
+                wanted, is_explained = [each[0, ...] for each in self.expected.arrays(sample, sample + 1)], False
+            elif runtime and other:
+                wanted = other.evaluate(self._inputs(sample), sample in self.resets)
+                differs = any(ours.tobytes() != theirs.tobytes() for ours, theirs in zip(found, wanted, strict=True))
+                layers = other.compare_layers() if self.tolerance is None and (differs or sample < _FEW) else []
+                fault = Fault.among(sample, layers, other.values, runtime.name)
+                self._fault, is_explained = self._fault or fault, is_explained and bool(layers) and not fault
+            else:
+                wanted = self._exact.get(sample) or answers.exact(sample)
+            if self.tolerance is not None:
+                yield answers.within(found, wanted, [self.tolerance] * len(found))
+            elif is_explained and made:
+                yield tally.explained(
+                    answers.within(found, wanted, [each.tolerance if each else 0 for each in made]), made
+                )
+            else:
+                yield answers.within_rounding(sample, found, wanted, is_decided=bool(tally.mismatch or self._fault))
+
+    def _inputs(self, sample: int) -> list[Array]:
+        return [each[0, ...] for each in self.given.arrays(sample, sample + 1)]
+
+    def _notes(self, tally: Tally, unproved: Sequence[Tensor], is_wrong: bool) -> Iterator[str]:
+        if is_wrong:
+            return
+        if tally.stepped:
+            yield _ROUNDED.format(tally.stepped, tally.max_error)
+        if tally.not_finite and tally.samples:
+            yield f"{counted(tally.not_finite, 'value')} of the outputs were NaN or infinite, which proves nothing."
+        if unproved:
+            yield f"{unproved[0].name!r} is the first tensor that has no finite value in any sample."
 
     def explained(
         self, result: RunResult, folder: str | os.PathLike[str] | None, arguments: Mapping[str, object]
     ) -> RunResult:
-        assert result.mismatch
-        first = wrong = result.mismatch["sample"]
+        """For a run that is wrong."""
+        wrong = self._fault.sample if self._fault else result.mismatch["sample"] if result.mismatch else 0
+        first = wrong
         while self.trial.graph.states and first not in self.resets:
             first -= 1
-        inquiry = Inquiry(self.trial, self.given.arrays(first, wrong + 1), first, None, self.runtime)
+        inquiry = Inquiry(self.trial, self.given.arrays(first, wrong + 1), first, self.tolerance, self.runtime)
         try:
-            found = inquiry.first_difference(folder, arguments)
-            # Rounding is blamed only where nothing worse is to be found.
-            if isinstance(found, str) and self.tolerance is not None and arithmetic_of(self.trial.graph) != "integer":
-                strict = replace(inquiry, tolerance=self.tolerance)
-                found = strict.first_difference(folder, {**arguments, "tolerance": self.tolerance})
+            difference, note = inquiry.first_difference(self._fault, folder, arguments)
         except MicrokilnError as error:
-            found = f"The search for the first layer that differs failed: {error}"
-        if isinstance(found, str):
-            return replace(result, notes=[*result.notes, found])
-        return replace(result, first_difference=found)
-
-    def _answers(self, count: int) -> list[Array]:
-        graph = self.trial.graph
-        oracle = self.runtime or Reference(graph)
-        answers = [np.empty((count, *port.tensor.shape), port.tensor.type.dtype) for port in graph.outputs]
-        for sample in range(count):
-            self.trial.progress("Computing the reference", sample, count)
-            if graph.states and sample in self.resets:
-                oracle.reset()
-            values = oracle.evaluate([each[0] for each in self.given.arrays(sample, sample + 1)])
-            for answer, value in zip(answers, values, strict=True):
-                answer[sample] = value
-        return answers
+            difference, note = None, f"The search for the first layer that differs failed: {error}"
+        return replace(result, first_difference=difference, notes=[*result.notes, *filter(None, [note])])

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Sequence
 from itertools import groupby
 
-from microkiln.workflows.results import Difference, Estimate, RunResult
+from microkiln.workflows.results import Difference, RunResult
 
 _ORACLES = {"reference": "the reference", "expected": "the expected outputs"}
 
@@ -36,31 +36,56 @@ def shape_text(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape)) or "scalar"
 
 
-def misfit(estimate: Estimate) -> str:
-    return f"It does not fit. The least SRAM that would do is {estimate.min_sram_bytes:,} bytes."
-
-
 def verdict(result: RunResult) -> tuple[str, list[str]]:
     """PASS, FAIL or NOT COMPARED, and the lines that say why."""
-    samples = counted(result.samples or 0, "sample")
+    samples, compared = counted(result.samples or 0, "sample"), result.compared_samples
     if result.compared_with is None:
-        why = f"{samples} ran with no fault or finding, but a Vela file has no reference. Use --expect."
+        why = f"{samples} ran with no fault, and 0 were compared, since a Vela file has no reference. Use --expect."
         return "NOT COMPARED", [why]
-    if result.compared_samples != result.samples:
-        samples = f"the first {result.compared_samples:,} of {samples}"
+    if not compared:
+        why = f"0 of {samples} were compared, as an output or a layer had no finite value. Give other samples."
+        return "NOT COMPARED", [why]
+    if compared != result.samples:
+        is_cut = result.compared_with != "expected" and (compared == result.layer_samples or not result.match)
+        samples = f"{'the first ' * is_cut}{compared:,} of {samples}"
     other = _ORACLES.get(result.compared_with, result.compared_with)
-    rule = "as given" if result.tolerance_for == "given" else f"the default for {result.tolerance_for} arithmetic"
-    allowed = f" (tolerance {result.tolerance:.3g}, {rule})" if result.tolerance else ""
-    if not (wrong := result.mismatch):
+    allowed, first = _allowed(result), result.first_difference
+    if result.match:
         closeness = f"within {result.max_error:.3g} of" if result.max_error else "bit-exact with"
         return "PASS", [f"{closeness} {other} on {samples}{allowed}"]
-    differ = f"{counted(wrong['count'], 'value')} differ{'s' * (wrong['count'] == 1)}"
-    return "FAIL", [
-        f"{differ} from {other} in {samples}, by up to {result.max_error:g}{allowed}.",
-        f"The first is output {wrong['output']} of sample {wrong['sample']} at {wrong['index']}: "
-        f"{wrong['found']:.8g}, not {wrong['expected']:.8g}.",
-        *(_difference(result.first_difference) if result.first_difference else ()),
-    ]
+    lines = [f"a layer is wrong, though the outputs agree with {other} on {samples}."]
+    if wrong := result.mismatch:
+        differ = f"{counted(wrong['count'], 'value')} differ{'s' * (wrong['count'] == 1)}"
+        lines = [
+            f"{differ} from {other} in {samples}, by up to {result.max_error:g}{allowed}.",
+            f"The first is output {wrong['output']} of sample {wrong['sample']} at {wrong['index']}: "
+            f"{wrong['found']:.8g}, not {wrong['expected']:.8g}.",
+        ]
+    return "FAIL", [*lines, *(_difference(first) if first else ())]
+
+
+def why_not_compared(result: RunResult) -> str | None:
+    """For a run that did not fail, and yet proves nothing. Firmware's verdict is its own, unless it has none."""
+    if result.firmware_exit is not None:
+        return next((line for line in (result.console or "").splitlines() if line.startswith("NOT COMPARED")), None)
+    return verdict(result)[1][0] if result.match is None else None
+
+
+def layers_compared(result: RunResult) -> str | None:
+    if not result.layer_samples:
+        return None
+    samples = f"{'the first ' * (result.layer_samples != result.samples)}{counted(result.layer_samples, 'sample')}"
+    return f"{counted(result.compared_tensors or 0, 'tensor')} compared with the reference, on {samples}"
+
+
+def _allowed(result: RunResult) -> str:
+    if not result.tolerance:
+        return ""
+    if result.tolerance_for == "given":
+        return f" (tolerance {result.tolerance:.3g}, as given)"
+    if result.match and result.compared_with != "expected":
+        return " (each layer is right but for its own rounding)"
+    return f" (each value has its own tolerance for {result.tolerance_for} arithmetic, of up to {result.tolerance:.3g})"
 
 
 def _difference(first: Difference) -> list[str]:
@@ -72,6 +97,5 @@ def _difference(first: Difference) -> list[str]:
         f"The first layer that differs is {operators} ({first['name']}) on {first['target'] or 'no backend'}: "
         f"{first['count']:,} of {first['size']:,} values of {first['tensor']!r}, by up to {first['max_error']:g}.",
         f"In sample {first['sample']}, {values}.",
-        *filter(None, [first["cause"]]),
-        f"To reproduce it: {first['command']}",
+        *filter(None, [first["cause"], first["command"] and f"To reproduce it: {first['command']}"]),
     ]

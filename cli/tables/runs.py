@@ -8,7 +8,7 @@ from rich.text import Text
 from microkiln.cli.tables.layers import layer_table, npu_layer_table, show_operations
 from microkiln.cli.tables.parts import latency_text, new_console, new_table, plain, show_figures
 from microkiln.workflows.results import Prediction, RunResult
-from microkiln.workflows.wording import operator_numbers, verdict
+from microkiln.workflows.wording import layers_compared, operator_numbers, verdict
 
 _SHOWN_SAMPLES = 20
 _STYLES = {"PASS": "bold green", "FAIL": "bold red"}
@@ -80,5 +80,7 @@ def _figures(result: RunResult) -> Iterable[tuple[str, str]]:
         yield "RAM", f"{ram['total']:,} bytes (arena {ram['arena']:,}{fast}{state}, stack {ram['stack']:,})"
     if flash["total"] is not None:
         yield "Flash", f"{flash['total']:,} bytes (code {flash['code']:,}, constants {flash['constants']:,})"
+    if layers := layers_compared(result):
+        yield "Layers", layers
     if score := result.accuracy:
         yield "Top-1", f"{score['top1']:.2%} ({score['correct']:,} of {score['samples']:,} samples)"

@@ -1,10 +1,12 @@
 """Operators, nodes and graphs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar
+
+import numpy as np
 
 from microkiln.compiler.ir.printer import print_graph
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
@@ -85,6 +87,14 @@ class State:
 
 
 @dataclass(frozen=True, eq=False)
+class Derivation:
+    """The tensor that a pass replaced, and how to pick the new tensor's values out of that one's."""
+
+    tensor: Tensor
+    select: Callable[[Array], Array]  # it moves values or drops them, and changes none
+
+
+@dataclass(frozen=True, eq=False)
 class Graph:
     """Nodes in an order in which they can run. Each tensor is defined once."""
 
@@ -95,6 +105,7 @@ class Graph:
     file_hash: str | None = None  # SHA-256 of the file that it was read from
     states: tuple[State, ...] = ()
     folded: Span = frozenset()  # the source operators that left no node when the file was read
+    derivations: Mapping[Tensor, Derivation] = field(default_factory=dict)  # by which layers are checked across passes
 
     @cached_property
     def positions(self) -> Mapping[Node, int]:
@@ -103,6 +114,12 @@ class Graph:
     @cached_property
     def producers(self) -> Mapping[Tensor, Node]:
         return {tensor: node for node in self.nodes for tensor in node.outputs}
+
+    @cached_property
+    def tensors(self) -> frozenset[Tensor]:
+        """All but the constants."""
+        given = (*(port.tensor for port in self.inputs), *(state.before for state in self.states))
+        return frozenset((*given, *self.producers))
 
     @cached_property
     def consumers(self) -> Mapping[Tensor, Sequence[Node]]:
@@ -130,6 +147,17 @@ class Graph:
         outputs = tuple(replace(port, tensor=replacements.get(port.tensor, port.tensor)) for port in self.outputs)
         states = tuple(replace(state, after=replacements.get(state.after, state.after)) for state in self.states)
         return replace(self, outputs=outputs, states=states)
+
+    def counterpart(self, tensor: Tensor, earlier: "Graph") -> tuple[Tensor, Array | None] | None:
+        """The tensor of the `earlier` graph that has its values, and their flat places there unless it is that one."""
+        if tensor in earlier.tensors:
+            return tensor, None
+        derivation = self.derivations.get(tensor)
+        if not (derivation and (found := self.counterpart(derivation.tensor, earlier))):
+            return None
+        source, places = found
+        places = np.arange(source.type.size).reshape(source.shape) if places is None else places
+        return source, derivation.select(places)
 
     def __str__(self) -> str:
         return print_graph(self)

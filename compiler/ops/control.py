@@ -1,5 +1,6 @@
 """IF and WHILE, whose attributes are graphs."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, Operator, Port
 from microkiln.compiler.ir.tensor import MAX_TENSOR_BYTES, Array, Shape, Tensor
 from microkiln.compiler.ir.verifier import InvalidGraph, verify
 from microkiln.compiler.ops.checks import require
+from microkiln.compiler.reference import Evaluator, by_reference
 from microkiln.compiler.reference import evaluate as evaluate_graph
 from microkiln.errors import CheckFailed
 
@@ -29,6 +31,13 @@ class Control(Operator):
     @property
     def has_reference(self) -> bool:  # type: ignore[override]
         return all(graph.has_reference for graph in self.graphs)
+
+    @abstractmethod
+    def run(self, node: Node, values: Sequence[Array], evaluator: Evaluator) -> tuple[Array, ...]:
+        """With that evaluator for the nodes of its graphs."""
+
+    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+        return self.run(node, values, by_reference)
 
     def check_types(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         require(outputs, "it has no effect")
@@ -63,8 +72,8 @@ class If(Control):
         for branch in self.graphs:
             _require_same(outputs, branch.outputs, "it has the outputs", "a branch gives")
 
-    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
-        return tuple(evaluate_graph(self.then if values[0].item() else self.otherwise, values[1:]))
+    def run(self, node: Node, values: Sequence[Array], evaluator: Evaluator) -> tuple[Array, ...]:
+        return tuple(evaluate_graph(self.then if values[0].item() else self.otherwise, values[1:], evaluator))
 
     def macs(self, node: Node) -> int:
         return max(sum(inner.op.macs(inner) for inner in graph.nodes) for graph in self.graphs)
@@ -91,12 +100,12 @@ class While(Control):
         for carried in (inputs[-len(outputs) :], outputs):
             _require_same(carried, self.body.outputs, "it carries", "its body gives")
 
-    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+    def run(self, node: Node, values: Sequence[Array], evaluator: Evaluator) -> tuple[Array, ...]:
         fixed, carried = values[: -len(node.outputs)], values[-len(node.outputs) :]
         for _ in range(MAX_STEPS + 1):
-            if not evaluate_graph(self.condition, [*fixed, *carried])[0].item():
+            if not evaluate_graph(self.condition, [*fixed, *carried], evaluator)[0].item():
                 return tuple(carried)
-            carried = evaluate_graph(self.body, [*fixed, *carried])
+            carried = evaluate_graph(self.body, [*fixed, *carried], evaluator)
         raise CheckFailed("bad-data", f"a loop goes past its bound of {MAX_STEPS:,} steps")
 
     def steps(self, node: Node) -> int | None:

@@ -6,11 +6,12 @@ those are folded into their readers' biases. Bounds also see what padding does t
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from microkiln.compiler import ops
-from microkiln.compiler.ir.graph import Graph, Node
+from microkiln.compiler.ir.graph import Derivation, Graph, Node
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.fixed_point import INT32_MAX
@@ -73,7 +74,9 @@ def remove_dead_channels(graph: Graph) -> Graph:
     if not kept:
         return graph
     narrowed = {tensor: _with_channels(tensor, len(channels)) for tensor, channels in kept.items()}
-    return replace(graph, nodes=tuple(_rebuilt(node, analysed, kept, narrowed) for node in graph.nodes))
+    derivations = {new: Derivation(old, partial(np.take, indices=kept[old], axis=-1)) for old, new in narrowed.items()}
+    nodes = tuple(_rebuilt(node, analysed, kept, narrowed) for node in graph.nodes)
+    return replace(graph, nodes=nodes, derivations={**graph.derivations, **derivations})
 
 
 def _is_int8(node: Node) -> bool:

@@ -5,10 +5,11 @@ Most then meet their inverse, and the rest merge, or turn out to be reshapes.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from microkiln.compiler.ir.graph import Graph, Node, Span
+from microkiln.compiler.ir.graph import Derivation, Graph, Node, Span
 from microkiln.compiler.ir.tensor import Shape, Tensor
 from microkiln.compiler.ops import FullyConnected, Reshape
 from microkiln.compiler.ops.pointwise import Pointwise
@@ -29,7 +30,7 @@ def without_transposes(graph: Graph, *, reorder_floats: bool) -> Graph:
     """With `reorder_floats`, sums of floats may be taken in another order."""
     if not _moved_bytes(graph):
         return graph
-    result = _raised(pruned(replace(graph, nodes=_Sinker(graph, reorder_floats).sunk())))
+    result = _raised(pruned(_Sinker(graph, reorder_floats).sunk()))
     return result if _moved_bytes(result) <= _moved_bytes(graph) else graph
 
 
@@ -54,13 +55,18 @@ class _Sinker:
         self.settled: set[Tensor] = set()
         self.transposed: dict[tuple[Tensor, Shape], Tensor] = {}
 
-    def sunk(self) -> tuple[Node, ...]:
+    def sunk(self) -> Graph:
         for node in self.graph.nodes:
             if not (self.defer(node) or self.commute(node) or self.absorb(node)):
                 self.settle(node.inputs)
                 self.nodes.append(node)
             self.settle([tensor for tensor in node.outputs if tensor in self.graph.results])
-        return tuple(self.nodes)
+        derivations = {
+            held.stored: Derivation(tensor, partial(np.transpose, axes=held.order))
+            for tensor, held in reversed(self.pending.items())
+            if held.stored not in self.graph.tensors
+        }
+        return replace(self.graph, nodes=tuple(self.nodes), derivations={**self.graph.derivations, **derivations})
 
     def held(self, tensor: Tensor, span: Span) -> _Pending:
         return self.pending.get(tensor) or _Pending(tensor, tuple(range(len(tensor.shape))), span)

@@ -37,7 +37,7 @@ class Model:
 
     @cached_property
     def sample(self) -> Sample:
-        return Sample.of(self.source, self.oracle)
+        return Sample.of(self.program, self.source, self.oracle)
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Bundle:
     models: tuple[Model, ...]
     toolchain: str = "zig"
     options: Mapping[str, Any] = field(default_factory=dict)  # for the manifest
+    has_self_test: bool = True  # without room for one, `main` only runs the models
 
     @property
     def programs(self) -> tuple[Program, ...]:

@@ -10,7 +10,14 @@ from microkiln.compiler.program import Program
 from microkiln.compiler.project import mlf, platforms
 from microkiln.compiler.project.bundle import Bundle, Model
 from microkiln.compiler.project.c_names import SYSTEM_HEADERS
-from microkiln.compiler.project.firmware import LINKER_SCRIPT, MAIN, boot_files, require_fit
+from microkiln.compiler.project.firmware import (
+    LINKER_SCRIPT,
+    MAIN,
+    boot_files,
+    require_fit,
+    require_normal_memory,
+    require_ram_at_reset,
+)
 from microkiln.compiler.project.local import local_files
 from microkiln.compiler.project.manifest import MANIFEST, Manifest, ModelFacts
 from microkiln.compiler.project.project import Files, Project
@@ -19,23 +26,26 @@ from microkiln.compiler.project.tflite.export import tflite_file
 from microkiln.errors import Refusal
 
 BUILDABLE = ("make", "cmake")
+WITH_SELF_TEST = (*BUILDABLE, "zephyr", "arduino", "pico-sdk", "esp-idf", "cmsis-pack")
 _BARE = ("sources", "tflite")  # these have no manifest
 _HIDING_NO_HEADER = ("make", *_BARE)  # the others have the models' folder searched for <...> too
 
 
-def _firmware(bundle: Bundle, main: str | None = None) -> dict[str, str]:
+def firmware_files(bundle: Bundle, main: str | None = None) -> dict[str, str]:
     files = bundle.files_in("model") | {MAIN: main or bundle.render("firmware/main.c.j2")}
-    return files | boot_files(bundle.board, bundle.stack_bytes, bundle.npu, bundle.interrupts, bundle.placement)
+    return files | boot_files(
+        bundle.board, bundle.stack_bytes, bundle.npu, bundle.interrupts, bundle.placement, bundle.programs
+    )
 
 
 def _make(bundle: Bundle) -> Files:
-    files = _firmware(bundle)
+    files = firmware_files(bundle)
     makefile = bundle.render("projects/make/Makefile.j2", sources=_sources(files))
     return files | {"Makefile": makefile, "README.md": bundle.render("projects/make/README.md.j2")}
 
 
 def _cmake(bundle: Bundle) -> Files:
-    return _firmware(bundle) | platforms.pages(bundle, "cmake", "CMakeLists.txt", "firmware/toolchain.cmake")
+    return firmware_files(bundle) | platforms.pages(bundle, "cmake", "CMakeLists.txt", "firmware/toolchain.cmake")
 
 
 _KINDS: dict[str, Callable[[Bundle], Files]] = {
@@ -60,6 +70,10 @@ def require_kind(kind: str) -> None:
 
 def emit_project(kind: str, bundle: Bundle) -> Project:
     require_fit(*bundle.programs)
+    if kind in BUILDABLE:
+        require_ram_at_reset(bundle.board)
+    elif kind not in ("zephyr", "tflite"):  # Zephyr's build checks its own regions, and an interpreter has its kernels
+        require_normal_memory(*bundle.programs)
     _require_free_names(kind, bundle)
     files = {name: sealed(each) for name, each in _KINDS[kind](bundle).items()}
     if kind not in _BARE:  # last, so that it is also written last
@@ -78,7 +92,7 @@ def _require_free_names(kind: str, bundle: Bundle) -> None:
 def make_project(program: Program, main: str, toolchain: str) -> Project:
     """Only what a compiler reads, around the given `main`."""
     bundle = Bundle((Model(program, program.graph),), toolchain)
-    return Project(_firmware(bundle, main), bundle.programs)
+    return Project(firmware_files(bundle, main), bundle.programs)
 
 
 def _manifest(kind: str, bundle: Bundle, files: Files) -> Manifest:

@@ -21,6 +21,7 @@ class Project:
     _local: Mapping[str, bytes] = field(default_factory=dict, repr=False, kw_only=True)  # not the same everywhere
     files: Files = field(repr=False)
     _programs: tuple[Program, ...] = field(repr=False)
+    notes: tuple[str, ...] = ()  # on what was given up to fit the board
 
     @property
     def _program(self) -> Program:

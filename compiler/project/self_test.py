@@ -1,73 +1,122 @@
-"""The stored sample of a self-test, and its right answer."""
+"""The stored sample of a self-test, and what its layers and outputs must come to."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice, repeat
 
 import numpy as np
 
-from microkiln.compiler.ir.graph import Graph
+from microkiln.compiler.default_samples import COUNT, can_evaluate, default_count, default_samples
+from microkiln.compiler.ir.graph import Graph, InvalidNode
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.noise import seeded_inputs
-from microkiln.compiler.ops.control import loop_depth
-from microkiln.compiler.reference import evaluate
-from microkiln.compiler.tolerance import default_tolerance
+from microkiln.compiler.program import Program
+from microkiln.compiler.project.layer_checks import LayerCheckBuilder, LayerChecks
+from microkiln.compiler.project.model import c_type
+from microkiln.compiler.reference import Evaluator, Reference, by_reference, value_of
+from microkiln.compiler.rounding_error import Perturbed, is_float
+from microkiln.compiler.tolerance import TRIALS, Uncertainty
 from microkiln.errors import CheckFailed
 
-_MAX_NESTED_WORK = 2**32  # past which the reference of loops within loops might never end
+# Enough where only floats move, since their tolerance is many times their usual error. Integers move by whole steps.
+_FLOAT_TRIALS = 8
+
+Values = Mapping[Tensor, Array]
 
 
 @dataclass(frozen=True)
 class Oracle:
-    """Where a self-test's expected outputs come from. `answer` gives none where it cannot tell."""
+    """Where a self-test's right answers come from. The evaluator raises InvalidNode where it cannot tell."""
 
     name: str
-    answer: Callable[[Graph, Sequence[Array]], Sequence[Array]]
+    evaluator: Evaluator
 
 
-REFERENCE = Oracle("the reference", evaluate)
+REFERENCE = Oracle("the reference", by_reference)
 
 
 @dataclass(frozen=True)
 class Expected:
-    values: list[int] | list[float]  # floats where there is a tolerance, and otherwise bytes
-    tolerance: float
+    c_type: str
+    values: list[int] | list[float]
+    tolerances: list[int]  # the upper halves of floats. Without any, the values are bytes
 
 
 @dataclass(frozen=True)
 class Sample:
-    inputs: tuple[list[int], ...]  # as bytes
-    outputs: tuple[Expected, ...]
+    """A model with a state takes it for several `rounds`, moved along by one value in each. The last is checked."""
+
+    inputs: Sequence[Array]
+    rounds: int = 1
+    outputs: tuple[Expected, ...] = ()
+    layers: LayerChecks | None = None
     status: str = "MICROKILN_OK"  # that the run must return
 
     @classmethod
-    def of(cls, source: Graph, oracle: Oracle) -> "Sample":
-        """Noise, or else positive noise, which a root or a quotient can take. Failing both, the error is the answer."""
-        noise = [samples[0] for samples in seeded_inputs(source, samples=1, seed=0)]
-        if any(loop_depth(node) > 1 and node.op.work(node) > _MAX_NESTED_WORK for node in source.nodes):
-            return cls(tuple(map(_bytes, noise)), ())
-        positive = (_positive(values, port.tensor) for values, port in zip(noise, source.inputs, strict=True))
-        for inputs in map(list, (noise, positive)):
+    def of(cls, program: Program, source: Graph, oracle: Oracle) -> "Sample":
+        """The best default sample in which rounding moves no integer, or else the best. If the model takes none of
+        them, the error is the answer."""
+        candidates, usable = list(islice(default_samples(source, 0), COUNT)), list[Sample]()
+        if not can_evaluate(source):
+            return cls(candidates[0])
+        for inputs in candidates:
             try:
-                outputs = oracle.answer(source, inputs)
+                sample, is_steady = cls._answered(program, source, oracle, inputs)
+            except InvalidNode:
+                return cls(inputs)
             except CheckFailed as error:
                 if error.code != "bad-data":
                     raise
-            else:
-                expected = (_expected(array, default_tolerance(source, array)) for array in outputs)
-                return cls(tuple(map(_bytes, inputs)), tuple(expected))
-        return cls(tuple(map(_bytes, noise)), (), "MICROKILN_E_DATA")
+                continue
+            if is_steady:
+                return sample
+            usable.append(sample)
+        return usable[0] if usable else cls(candidates[0], status="MICROKILN_E_DATA")
+
+    @classmethod
+    def _answered(
+        cls, program: Program, source: Graph, oracle: Oracle, inputs: Sequence[Array]
+    ) -> tuple["Sample", bool]:
+        rounds = default_count(source, _rounds(inputs)) if source.states else 1
+
+        def last_round(evaluator: Evaluator) -> Values:
+            reference = Reference(source, evaluator)
+            for each in islice(_rounds(inputs), rounds):
+                values = reference.trace(each)
+            return values
+
+        right, uncertainty = last_round(oracle.evaluator), Uncertainty.of(source.nodes, source)
+        outputs = [value_of(port.tensor, right) for port in source.outputs]
+        if not all(np.isfinite(each).any() for each in outputs):
+            return cls(inputs, rounds), False
+        layers = LayerCheckBuilder(program, source, right, uncertainty)
+        tolerances = [
+            uncertainty.tolerance(port.tensor, each) for port, each in zip(source.outputs, outputs, strict=True)
+        ]
+        integers, is_steady = [tensor for tensor in uncertainty.inexact if not is_float(tensor)], True
+        for trial in range((TRIALS if integers else _FLOAT_TRIALS) if uncertainty.inexact else 0):
+            if trial == _FLOAT_TRIALS and is_steady:
+                break
+            values = last_round(Perturbed(trial, False, oracle.evaluator))
+            is_steady &= all(np.array_equal(values[tensor], right[tensor]) for tensor in integers)
+            layers.admit(values)
+            for port, tolerance in zip(source.outputs, tolerances, strict=True):
+                tolerance.admit(value_of(port.tensor, values))
+        expected = tuple(_expected(array, each.values) for array, each in zip(outputs, tolerances, strict=True))
+        return cls(inputs, rounds, expected, layers.finish(is_steady)), is_steady
+
+    @property
+    def given(self) -> Iterator[list[Array]]:
+        """The inputs of each round."""
+        return islice(_rounds(self.inputs), self.rounds)
 
 
-def _positive(values: Array, tensor: Tensor) -> Array:
-    if values.dtype.kind not in "iu":
-        return values
-    limits, zero = np.iinfo(values.dtype), tensor.zero_point if tensor.type.quantization else 0
-    return np.asarray(values.clip(min=min(max(zero + 1, limits.min), limits.max)))
+def _rounds(inputs: Sequence[Array]) -> Iterator[list[Array]]:
+    for step, arrays in enumerate(repeat(inputs)):
+        yield [np.roll(each.ravel(), -step).reshape(each.shape) for each in arrays]
 
 
-def _expected(array: Array, tolerance: float) -> Expected:
-    return Expected(array.ravel().tolist() if tolerance else _bytes(array), float(tolerance))
-
-
-def _bytes(array: Array) -> list[int]:
-    return list(np.asarray(array).tobytes())
+def _expected(array: Array, tolerance: Array) -> Expected:
+    if not tolerance.any() and (array.dtype.kind != "f" or np.all(np.abs(array) > 0)):  # 0 and NaN have many forms
+        return Expected("uint8_t", list(array.tobytes()), [])
+    bits = tolerance.clip(max=2.0**127).astype(np.float32).ravel().view(np.uint32)
+    return Expected(c_type(array.dtype.name), array.ravel().tolist(), ((bits + 0xFFFF) >> 16).tolist())

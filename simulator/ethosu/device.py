@@ -18,6 +18,7 @@ from microkiln.boards.ethosu.timeline import Timing
 from microkiln.errors import CheckFailed, MicrokilnError
 from microkiln.simulator.ethosu.checker import check
 from microkiln.simulator.ethosu.checker.findings import Finding, Rule, failed_check
+from microkiln.simulator.ethosu.footprint import Ints
 from microkiln.simulator.ethosu.interpreter import execute
 from microkiln.simulator.ethosu.memory import Region, Regions
 from microkiln.simulator.ethosu.pmu import Pmu
@@ -74,6 +75,7 @@ class EthosU:
         self.config = config
         self.jobs: list[Job] = []  # all that started
         self.bus_for: Callable[[Job], Bus] = lambda _: bus  # through which a job reaches its data
+        self.on_result: Callable[[Ints], None] | None = None  # gets what each computing operation has written
         self._bus, self._memories, self._buffers = bus, memories, buffers
         self._on_problem = on_problem
         self._reset(0)
@@ -175,7 +177,7 @@ class EthosU:
         self._job = None
         self._status &= ~Status.RUNNING
         try:
-            execute(job.program, job.regions, self.bus_for(job))
+            execute(job.program, job.regions, self.bus_for(job), self.on_result)
         except MicrokilnError as error:
             self._fault(error)
             return

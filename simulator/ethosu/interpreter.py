@@ -1,6 +1,6 @@
 """Runs a program's operations one after another. Whether silicon would keep that order is the checker's business."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,24 +10,22 @@ from microkiln.boards.ethosu.configs import NpuConfig
 from microkiln.boards.ethosu.errors import at_command
 from microkiln.boards.ethosu.operations import Kernel, Transfer
 from microkiln.simulator.ethosu.elementwise import binary, unary
+from microkiln.simulator.ethosu.footprint import Ints
 from microkiln.simulator.ethosu.memory import Memory, Regions
 from microkiln.simulator.ethosu.output_stage import activate
 from microkiln.simulator.ethosu.program import Program
 from microkiln.simulator.ethosu.windowed import convolve, pool
 
 
-def execute(program: Program, regions: Regions, bus: Bus) -> None:
-    for _ in kernels_done(program, Memory(program.config, regions, bus)):
-        pass
-
-
-def kernels_done(program: Program, memory: Memory) -> Iterator[Kernel]:
-    """Runs the program, and pauses after each kernel operation."""
+def execute(program: Program, regions: Regions, bus: Bus, on_result: Callable[[Ints], None] | None = None) -> None:
+    """`on_result` gets what each kernel operation wrote, by row, column and channel."""
+    memory = Memory(program.config, regions, bus)
     for step in program.steps:
         with at_command(step.offset):
             if isinstance(step.operation, Kernel):
                 _compute(program.config, step.operation, memory)
-                yield step.operation
+                if on_result:
+                    on_result(memory.load(step.operation.ofm))
             elif isinstance(step.operation, Transfer):
                 _copy(step.operation, memory)
 

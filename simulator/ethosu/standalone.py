@@ -1,13 +1,11 @@
 """Runs a compiled model's stream with no CPU around it."""
 
-from collections.abc import Iterator
-
 from microkiln.boards.ethosu.operations import ARENA, CONSTANTS, FAST
 from microkiln.simulator.ethosu.checker import check
 from microkiln.simulator.ethosu.checker.findings import require_no_findings
 from microkiln.simulator.ethosu.footprint import Ints
-from microkiln.simulator.ethosu.interpreter import execute, kernels_done
-from microkiln.simulator.ethosu.memory import BufferBus, Memory, Region
+from microkiln.simulator.ethosu.interpreter import execute
+from microkiln.simulator.ethosu.memory import BufferBus, Region
 from microkiln.simulator.ethosu.program import Program
 
 _SPACING = 1 << 44  # further than any offset reaches
@@ -26,11 +24,12 @@ def run_program(program: Program, constants: bytes, arena: bytearray, fast: byte
     execute(program, regions, _bus(regions, constants, arena, fast))
 
 
-def kernel_outputs(program: Program, constants: bytes, arena: bytearray, fast: bytearray | None) -> Iterator[Ints]:
+def kernel_outputs(program: Program, constants: bytes, arena: bytearray, fast: bytearray | None) -> list[Ints]:
     """Runs the program unchecked, and gives what each kernel operation wrote, by row, column and channel."""
     regions = model_regions(len(constants), len(arena), None if fast is None else len(fast))
-    memory = Memory(program.config, regions, _bus(regions, constants, arena, fast))
-    return (memory.load(kernel.ofm) for kernel in kernels_done(program, memory))
+    results: list[Ints] = []
+    execute(program, regions, _bus(regions, constants, arena, fast), results.append)
+    return results
 
 
 def _bus(regions: dict[int, Region], constants: bytes, arena: bytearray, fast: bytearray | None) -> BufferBus:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from microkiln.boards import Board
 from microkiln.errors import CheckFailed, InternalError
 from microkiln.simulator.base_machine import BaseMachine
-from microkiln.simulator.ethosu import Job, Region
+from microkiln.simulator.ethosu import EthosU, Job, Region
 from microkiln.simulator.image import Image
 from microkiln.simulator.qemu.bridge import NpuBridge
 from microkiln.simulator.qemu.debugger import Debugger, Ended
@@ -35,7 +35,7 @@ class QemuMachine(BaseMachine):
         super().__init__(board, image)
         self.debugger = debugger
         self._process, self._registers = process, _REGISTERS[board.core.architecture]
-        self._callbacks: dict[int, Callable[[], None]] = {}
+        self._callbacks: dict[int, list[Callable[[], None]]] = {}
         self._bridge: NpuBridge | None = None
 
     @classmethod
@@ -75,14 +75,21 @@ class QemuMachine(BaseMachine):
         return self.debugger.register(self._registers.pc)
 
     @property
+    def npu(self) -> EthosU | None:
+        return self._bridge.npu if self._bridge else None
+
+    @property
     def npu_jobs(self) -> Sequence[Job]:
         return self._bridge.npu.jobs if self._bridge else ()
+
+    def read(self, address: int, size: int) -> bytes:
+        return self.debugger.read(address, size)
 
     def stop_once(self, address: int, callback: Callable[[], None]) -> None:
         """Calls back when the core next gets there. It must not be there now."""
         if address not in self._callbacks:
             self.debugger.set_breakpoint(address, True)
-        self._callbacks[address] = callback
+        self._callbacks.setdefault(address, []).append(callback)
 
     def run(self, timeout: float) -> int:
         """Runs until the firmware exits, and returns its status. Anything else that ends it raises CheckFailed.
@@ -120,7 +127,8 @@ class QemuMachine(BaseMachine):
                 self._bridge.serve()
             elif (address := self._pc) in self._callbacks:
                 self.debugger.set_breakpoint(address, False)
-                self._callbacks.pop(address)()
+                for callback in self._callbacks.pop(address):
+                    callback()
             else:
                 raise CheckFailed("fault", "an unexplained stop")
         except CheckFailed as failure:

@@ -10,7 +10,7 @@ from microkiln.compiler.noise import seeded_inputs
 from microkiln.compiler.passes.dead_nodes import remove_dead_nodes
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import trace
-from microkiln.compiler.tolerance import default_tolerance
+from microkiln.compiler.tolerance import arithmetic_of
 from microkiln.errors import CheckFailed, Refusal
 from tests.support.soak import under_sanitizers
 
@@ -113,7 +113,8 @@ def _assert_right(graph):
     values = trace(remove_dead_nodes(graph), [each[0] for each in inputs])
     if not all(np.isfinite(each).all() for each in values.values()):  # then the order of a sum decides
         return
-    tolerance = max(default_tolerance(graph, each) for each in values.values())
+    floats = (abs(each).max(initial=0) for each in values.values() if each.dtype.kind == "f")
+    tolerance = 0 if arithmetic_of(graph, is_foreign=False) == "integer" else max(1e-7, 1e-4 * max(floats))
     for port, found in zip(graph.outputs, outputs, strict=True):
         wanted = values.get(port.tensor, port.tensor.data)
         np.testing.assert_allclose(found[0], wanted, rtol=0, atol=tolerance, err_msg=port.name)

@@ -134,7 +134,7 @@ def _classes(path):
     try:
         return Classifier(SCORES, path).top_classes(*samples.arrays(), samples)
     except Refusal:
-        return Classifier(SCORES, [*"abcdef"]).read_truth(path, samples, is_cut=False)
+        return Classifier(SCORES, [*"abcdef"]).read_truth(path, samples)
 
 
 def _firmware(path):

@@ -5,6 +5,7 @@ import runpy
 import shlex
 import sys
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from microkiln.compiler import lowering, ops
 from microkiln.compiler.backends import register_backend
 from microkiln.compiler.backends.ethos_u import EthosUBackend, linking
 from microkiln.compiler.backends.portable import PortableC
-from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.default_samples import default_samples
 from microkiln.compiler.project.firmware import MAIN
 from microkiln.compiler.reference import trace
 from microkiln.errors import CheckFailed, Refusal
@@ -216,7 +217,7 @@ def test_the_dump_has_every_tensor(model, board, count, tmp_path):
     graph = microkiln.load(model)
     microkiln.run(graph, board, samples=2, dump_layers=tmp_path / "layers.npz")
     dumped = np.load(tmp_path / "layers.npz")
-    values = {tensor.name: each for tensor, each in trace(graph, [seeded_inputs(graph, 2, 0)[0][1]]).items()}
+    values = {tensor.name: each for tensor, each in trace(graph, list(islice(default_samples(graph, 0), 2))[1]).items()}
     np.testing.assert_equal([dumped[name][1] for name in dumped], [values[name] for name in dumped])
     assert len(dumped) == count
 

@@ -40,7 +40,7 @@ def sizes(optimize, *models):
     """The flash and RAM of the bare image, and the flash with a self-test."""
     bundle = bundle_of(*models, optimize=optimize)
     bare = attempt.Attempt(bundle, None).bare.sizes
-    tested = build_to_measure(bundle, bundle.render("firmware/main.c.j2")).sizes
+    tested = build_to_measure(bundle).sizes
     return bare[bundle.board.flash], bare[bundle.board.ram], tested[bundle.board.flash]
 
 
@@ -114,7 +114,7 @@ def test_nothing_is_built_where_there_is_room(monkeypatch, name):
 )
 def test_the_bounds_hold(model, on):
     bundle = bundle_of(CASES / f"{model}.tflite", on=on, optimize="speed")
-    bare, tested = attempt.Attempt(bundle, None).bare, build_to_measure(bundle, bundle.render("firmware/main.c.j2"))
+    bare, tested = attempt.Attempt(bundle, None).bare, build_to_measure(bundle)
     assert bounds.at_least(bundle) <= bare.sizes <= bounds.at_most(bundle)
     assert tested.sizes <= bare.sizes + bounds.self_test_at_most(bundle, bare.footprint)
     assert tested.sizes <= bounds.at_most(bundle)
@@ -124,7 +124,7 @@ def test_the_bounds_hold(model, on):
 @pytest.mark.parametrize("on", [M4, "esp32-c3", "raspberry-pi-pico"])
 def test_the_measure_is_the_size_of_the_real_image(on, tmp_path):
     bundle = bundle_of(model := CASES / "dense_no_bias.tflite", on=on)
-    flash, measured = bundle.board.flash, build_to_measure(bundle, bundle.render("firmware/main.c.j2")).sizes
+    flash, measured = bundle.board.flash, build_to_measure(bundle).sizes
     with microkiln.build(microkiln.compile(model, on).write(tmp_path)).open("rb") as file:
         loads = [each for each in ELFFile(file).iter_segments("PT_LOAD") if each["p_filesz"]]
     assert measured[flash] == max(each["p_paddr"] + each["p_filesz"] for each in loads) - flash.address

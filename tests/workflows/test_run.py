@@ -1,10 +1,12 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 
 import microkiln
+from microkiln.compiler.default_samples import default_samples
 from microkiln.compiler.ir.graph import Port
 from microkiln.compiler.ir.tensor import Tensor, TensorType
-from microkiln.compiler.noise import seeded_inputs
 from microkiln.compiler.reference import trace
 from microkiln.errors import Refusal
 from microkiln.workflows.samples import read_samples
@@ -44,7 +46,7 @@ def test_what_the_host_cannot_measure_is_none():
 def test_capture_gives_every_layer_and_leaves_the_figures(board):
     graph = microkiln.load(EXAMPLE)
     result = microkiln.run(graph, board, samples=2, seed=5, capture=True)
-    values = trace(graph, [seeded_inputs(graph, 2, 5)[0][1]])
+    values = trace(graph, list(islice(default_samples(graph, 5), 2))[1])
     np.testing.assert_equal([array[1] for array in result.layer_outputs], [values[n.output] for n in graph.nodes])
     assert result.to_json() == microkiln.run(graph, board, samples=2, seed=5).to_json()
 

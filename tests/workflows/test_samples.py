@@ -145,4 +145,4 @@ def test_a_class_is_found_however_unicode_spells_it(tmp_path):
     (port,), path = ports("float32", (1, 3)), tmp_path / "truth.csv"
     path.write_text("5 \N{MICRO SIGN}m\nCAF\N{LATIN CAPITAL LETTER E WITH ACUTE}\n", "utf-8")
     classifier = Classifier(port.tensor, ["tea", "cafe\N{COMBINING ACUTE ACCENT}", "5 \N{MICRO SIGN}m"])
-    assert classifier.read_truth(path, SampleSet([port], "input").add(np.zeros((2, 3))), False).tolist() == [2, 1]
+    assert classifier.read_truth(path, SampleSet([port], "input").add(np.zeros((2, 3)))).tolist() == [2, 1]

@@ -226,3 +226,10 @@ def test_a_suite_fails_with_five_of_six_wrong(tmp_path):
     (tmp_path / "truth.csv").write_text("file,label\n" + "".join(f"{n}.png,{int(n < 5)}\n" for n in range(6)))
     _, failures = run_within(EXAMPLE, "host", "zeros", truth="truth.csv", min_accuracy="99%")
     assert "16.67% is below min_accuracy" in failures[0]
+
+
+@pytest.mark.parametrize(("operator", "notes"), [("TANH", 1), ("LOGISTIC", 0)])
+def test_run_scores_a_logit_as_it_does_its_sigmoid(operator, notes):
+    graph = microkiln.parse_graph(f"input %x: {F}\n%a: {F} = NEG(%x)\n%y: {F} = {operator}(%a)\noutput %y")
+    result = microkiln.run(graph, "host", np.array([0.2, -0.2, -3]), truth=[0, 1, 1])
+    assert (result.accuracy["correct"], sum("logit" in note for note in result.notes)) == (3, notes)

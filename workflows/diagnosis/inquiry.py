@@ -1,7 +1,7 @@
-"""From a wrong output to the first layer that differs, and from there to one operator."""
+"""From a wrong run to the first layer that differs, and from there to one operator."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -10,33 +10,32 @@ import numpy as np
 from microkiln.compiler.ir.graph import Graph, Node, Port, joint_span
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.layer import Layer
-from microkiln.compiler.reference import Reference
 from microkiln.compiler.region import Region
-from microkiln.compiler.tolerance import default_tolerance
 from microkiln.errors import MicrokilnError
-from microkiln.workflows.comparison import errors_of, largest_error
+from microkiln.workflows.comparison import largest_error
 from microkiln.workflows.diagnosis.leftovers import LEFTOVERS
 from microkiln.workflows.diagnosis.reproduction import save_reproduction
-from microkiln.workflows.diagnosis.streams import inner_values
-from microkiln.workflows.diagnosis.tensors import Values, traced_outputs
 from microkiln.workflows.harness import Sequencing
+from microkiln.workflows.layer_check import Comparison, Fault, Follower, ProgramCheck, Sighting, nodes_behind
+from microkiln.workflows.probing import Values
 from microkiln.workflows.results import Difference, WrongValue
+from microkiln.workflows.runtime_check import RuntimeCheck
 from microkiln.workflows.runtimes import Runtime
 from microkiln.workflows.trial import Trial
 
 _SHOWN_VALUES = 5
+_BY_VELA = "No layer can be named, since a Vela file has no reference. Run the model as it was before Vela."
+_BY_A_PASS = "The code is true to the graph, but a pass has changed the result. --check-passes names it."
 
 
 @dataclass(frozen=True)
 class _Suspect:
-    """The `nodes` made `found` of `tensor`. `right` has what it and their inputs should be."""
+    """The `nodes` made what is wrong in `comparison`, out of `operands`."""
 
     layer: Layer | None
-    nodes: tuple[Node, ...]
-    tensor: Tensor
-    sample: int
-    found: Array
-    right: Values
+    nodes: Sequence[Node]
+    comparison: Comparison
+    operands: Values
     cause: str | None = None
 
 
@@ -51,120 +50,132 @@ class Inquiry:
     runtime: Runtime | None
 
     def first_difference(
-        self, folder: str | os.PathLike[str] | None, arguments: Mapping[str, object]
-    ) -> Difference | str:
-        """Or else why there is none. Three things can go wrong: the code, a pass, or the reference itself."""
+        self, fault: Fault | None, folder: str | os.PathLike[str] | None, arguments: Mapping[str, object]
+    ) -> tuple[Difference | None, str | None]:
+        """With a note. Three things can go wrong: the code, a pass, or the reference itself."""
         if not self.trial.graph.has_reference:
-            return "No layer can be named, since a Vela file has no reference. Run the model as it was before Vela."
-        suspect = self._in_code()
-        if suspect is None and self._passes_change_it():
-            return "The code is true to the graph, but a pass has changed the result. --check-passes names it."
-        if not (suspect := suspect or self._in_reference()):
-            if self.runtime:
-                return f"Every layer agrees with the reference, and none that {self.runtime.name} shows differs."
-            return (
-                "Every layer agrees with the reference, so the expected outputs come from another model, other inputs "
-                "or other arithmetic. --reference compares each layer with your own runtime."
-            )
-        graph = _alone(suspect.nodes, [suspect.tensor])
-        inputs, expected = [suspect.right[port.tensor] for port in graph.inputs], [suspect.right[suspect.tensor]]
-        cause = suspect.cause or self._try_alone(graph, inputs, expected[0])
-        saved, command = save_reproduction(graph, inputs, expected, folder, arguments)
-        return self._describe(replace(suspect, cause=cause), str(saved), command)
+            return None, _BY_VELA
+        if not (fault := fault or self._in_code() or self._in_reference()):
+            return None, self._why_no_layer()
+        if not (suspect := self._against_runtime(fault) if fault.runtime else self._in_layer(fault)):
+            layer, nodes = self._maker(fault)
+            return _described(_Suspect(layer, nodes, fault.comparison, fault.values), fault.sample), _BY_A_PASS
+        if not suspect.nodes:
+            return _described(suspect, fault.sample), None
+        graph, right = _alone(suspect.nodes, [suspect.comparison.tensor]), suspect.comparison.right
+        inputs = [suspect.operands[port.tensor] for port in graph.inputs]
+        suspect = replace(suspect, cause=suspect.cause or self._try_alone(graph, inputs, suspect.comparison))
+        saved, command = save_reproduction(graph, inputs, [right], folder, arguments)
+        return _described(suspect, fault.sample) | {"reproduction": str(saved), "command": command}, None
 
-    @property
-    def _samples(self) -> Iterator[tuple[int, list[Array]]]:
-        for position in range(len(self.inputs[0]) if self.inputs else 1):
-            yield position, [array[position] for array in self.inputs]
-
-    def _wrong(self, found: Array, expected: Array, is_foreign: bool = False) -> Array:
-        allowed = default_tolerance(self.trial.graph, expected, is_foreign)
-        return errors_of(found, expected) > (allowed if self.tolerance is None else min(allowed, self.tolerance))
-
-    def _in_code(self) -> _Suspect | None:
-        sequencing, program = Sequencing(self.first, (self.first,)), self.trial.program
-        traced, reference = self.trial.simulate(self.inputs, sequencing, trace=True).traced, Reference(program.graph)
-        for position, inputs in self._samples:
-            right = reference.trace(inputs)
-            for layer, tensor in traced_outputs(program.layers, traced):
-                if tensor in right and self._wrong(found := traced[tensor][position], right[tensor]).any():
-                    suspect = _Suspect(layer, layer.region.nodes, tensor, self.first + position, found, right)
-                    again = self.trial.simulate(self.inputs, replace(sequencing, fill_shift=1), trace=True).traced
-                    if again[tensor][position].tobytes() != found.tobytes():
-                        suspect = replace(suspect, cause=f"Its output {LEFTOVERS}.")
-                    return self._within(layer, suspect) if len(suspect.nodes) > 1 else suspect
-        return None
-
-    def _within(self, layer: Layer, suspect: _Suspect) -> _Suspect:
-        """Looks inside a command stream. Any other layer of several parts is compiled again, to show each one."""
-        right, nodes = suspect.right, layer.region.nodes
-        inner = inner_values(layer, self.trial.program.board, right)
-        if not inner and len(layer.region.parts) > 1:
-            groups = [tuple(node for node in nodes if node.span <= part.span) for part in layer.region.parts]
-            groups = sorted(filter(None, groups), key=lambda group: nodes.index(group[-1]))
-            graph = _alone(nodes, [group[-1].outputs[0] for group in groups])
-            with suppress(MicrokilnError):
-                outputs = self.trial.of(graph).simulate([right[port.tensor][None] for port in graph.inputs]).outputs
-                inner = {group: values[0] for group, values in zip(groups, outputs, strict=True)}
-        for group, found in inner.items():
-            if self._wrong(found, right[tensor := group[-1].outputs[0]]).any():
-                return replace(suspect, nodes=group, tensor=tensor, found=found)
-        return suspect
-
-    def _passes_change_it(self) -> bool:
-        before, after = Reference(self.trial.graph), Reference(self.trial.program.graph)
-        return any(
-            self._wrong(*pair).any()
-            for _, inputs in self._samples
-            for pair in zip(after.evaluate(inputs), before.evaluate(inputs), strict=True)
+    def _why_no_layer(self) -> str:
+        if self.runtime:
+            return f"Every layer agrees with the reference, and none that {self.runtime.name} shows differs."
+        if self.tolerance is not None and self.trial.is_inexact:
+            return "Every layer agrees with the reference but for rounding, which may be more than --tolerance allows."
+        return (
+            "Every layer agrees with the reference, so the expected outputs come from another model, other inputs "
+            "or other arithmetic. --reference compares each layer with your own runtime."
         )
 
-    def _in_reference(self) -> _Suspect | None:
-        if not self.runtime:
-            return None
-        graph, reference = self.trial.graph, Reference(self.trial.graph)
-        self.runtime.reset(keeps_tensors=True)
-        for position, inputs in self._samples:
-            self.runtime.evaluate(inputs)
-            ours, theirs = reference.trace(inputs), self.runtime.tensors()
-            for tensor, node in graph.producers.items():
-                if tensor in theirs and self._wrong(ours[tensor], theirs[tensor], True).any():
-                    layer = next((each for each in self.trial.program.layers if each.region.span & node.span), None)
-                    cause = f"The code is true to microkiln's reference, and {self.runtime.name} computes otherwise."
-                    return _Suspect(layer, (node,), tensor, self.first + position, ours[tensor], ours | theirs, cause)
+    @property
+    def _sequencing(self) -> Sequencing:
+        return Sequencing(self.first, (self.first,))
+
+    def _in_code(self) -> Fault | None:
+        """The run compared only its first samples' layers, or allowed them the tolerance."""
+        check = ProgramCheck(self.trial.graph, self.trial.program)
+        for sample, shown in enumerate(self.trial.observe(self.inputs, self._sequencing), self.first):
+            if fault := Fault.among(sample, check.compare(shown), shown):
+                return fault
         return None
 
-    def _try_alone(self, graph: Graph, inputs: Sequence[Array], expected: Array) -> str | None:
+    def _in_reference(self) -> Fault | None:
+        if not self.runtime:
+            return None
+        check = RuntimeCheck(self.trial.graph, self.runtime)
+        for position in range(len(self.inputs[0]) if self.inputs else 1):
+            check.evaluate([each[position, ...] for each in self.inputs], is_reset=not position)
+            if fault := Fault.among(self.first + position, check.compare_layers(), check.values, self.runtime.name):
+                return fault
+        return None
+
+    def _against_runtime(self, fault: Fault) -> _Suspect:
+        theirs, node = fault.comparison, self.trial.graph.producers.get(fault.comparison.tensor)
+        layers = (each for each in self.trial.program.layers if node and each.region.span & node.span)
+        cause = f"The code is true to microkiln's reference, and {fault.runtime} computes otherwise."
+        ours = replace(theirs, found=theirs.right, right=theirs.found)
+        return _Suspect(next(layers, None), [node] if node else [], ours, fault.values, cause)
+
+    def _maker(self, fault: Fault) -> tuple[Layer, list[Node]]:
+        tensor = fault.comparison.tensor
+        layer = next(each for each in self.trial.program.layers if tensor in each.region.graph.producers)
+        return layer, nodes_behind(tensor, layer.region.nodes, fault.values)
+
+    def _in_layer(self, fault: Fault) -> _Suspect | None:
+        """None if the layer did what its own operators say."""
+        (layer, nodes), tensor = self._maker(fault), fault.comparison.tensor
+        if not nodes:  # it brings in a state
+            return _Suspect(layer, (), fault.comparison, fault.values, "The state has changed since the last run.")
+        if not (wrong := _first_wrong(nodes, fault.values, {tensor: fault.comparison.found})):
+            return None
+        suspect = _Suspect(layer, nodes, wrong, fault.values)
+        again = self.trial.observe(self.inputs, replace(self._sequencing, fill_shift=1))[fault.sample - self.first]
+        if again[tensor].tobytes() != wrong.found.tobytes():
+            return replace(suspect, cause=f"Its output {LEFTOVERS}.")
+        return self._within(layer, suspect) if len(layer.region.parts) > 1 and not layer.layout else suspect
+
+    def _within(self, layer: Layer, suspect: _Suspect) -> _Suspect:
+        """Compiles a layer of several parts again, to show each one."""
+        nodes, operands = layer.region.nodes, suspect.operands
+        groups = (tuple(node for node in nodes if node.span <= part.span) for part in layer.region.parts)
+        tensors = [group[-1].outputs[0] for group in filter(None, groups)]
+        graph = _alone(nodes, tensors)
+        with suppress(MicrokilnError):
+            outputs = self.trial.of(graph).simulate([operands[port.tensor][None] for port in graph.inputs]).outputs
+            shown = {tensor: values[0, ...] for tensor, values in zip(tensors, outputs, strict=True)}
+            if wrong := _first_wrong(nodes, operands, shown):
+                known = {**operands, **shown}
+                return _Suspect(layer, nodes_behind(wrong.tensor, nodes, known), wrong, known)
+        return suspect
+
+    def _try_alone(self, graph: Graph, inputs: Sequence[Array], comparison: Comparison) -> str | None:
         try:
             (found,) = self.trial.of(graph).simulate([each[None] for each in inputs]).outputs
         except MicrokilnError:
             return None
-        if self._wrong(found[0], expected).any():
+        if replace(comparison, found=found[0, ...]).wrong.any():
             return "It is wrong by itself too."
         return "By itself it is right, so suspect the memory plan, the schedule, or a layer that spoils its inputs."
 
-    def _describe(self, suspect: _Suspect, reproduction: str, command: str) -> Difference:
-        found, expected, sources = suspect.found, suspect.right[suspect.tensor], sorted(joint_span(suspect.nodes))
-        wrong = np.argwhere(self._wrong(found, expected))
-        names = [source.name for source in sources] or [node.op.name for node in suspect.nodes]
-        return Difference(
-            layer=suspect.layer.index if suspect.layer else None,
-            name="+".join(dict.fromkeys(names)),
-            source_ops=sorted({source.index for source in sources}),
-            target=suspect.layer.target if suspect.layer else None,
-            tensor=suspect.tensor.name,
-            sample=suspect.sample,
-            count=len(wrong),
-            size=found.size,
-            max_error=largest_error(errors_of(found, expected), found),
-            values=[
-                WrongValue(index=index, found=found[tuple(index)].item(), expected=expected[tuple(index)].item())
-                for index in wrong[:_SHOWN_VALUES].tolist()
-            ],
-            cause=suspect.cause,
-            reproduction=reproduction,
-            command=command,
-        )
+
+def _first_wrong(nodes: Sequence[Node], operands: Values, shown: Values) -> Comparison | None:
+    sightings = {tensor: [Sighting(tensor, values)] for tensor, values in shown.items()}
+    return next((each for each in Follower().compare(nodes, dict(operands), sightings) if each.wrong.any()), None)
+
+
+def _described(suspect: _Suspect, sample: int) -> Difference:
+    found, expected, sources = suspect.comparison.found, suspect.comparison.right, sorted(joint_span(suspect.nodes))
+    wrong = np.argwhere(suspect.comparison.wrong)
+    names = [source.name for source in sources] or [node.op.name for node in suspect.nodes]
+    return Difference(
+        layer=suspect.layer.index if suspect.layer else None,
+        name="+".join(dict.fromkeys(names)) or "state",
+        source_ops=sorted({source.index for source in sources}),
+        target=suspect.layer.target if suspect.layer else None,
+        tensor=suspect.comparison.tensor.name,
+        sample=sample,
+        count=len(wrong),
+        size=found.size,
+        max_error=largest_error(found, expected),
+        values=[
+            WrongValue(index=index, found=found[tuple(index)].item(), expected=expected[tuple(index)].item())
+            for index in wrong[:_SHOWN_VALUES].tolist()
+        ],
+        cause=suspect.cause,
+        reproduction=None,
+        command=None,
+    )
 
 
 def _alone(nodes: Sequence[Node], outputs: Sequence[Tensor]) -> Graph:

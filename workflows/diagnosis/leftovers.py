@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from microkiln.compiler.ir.tensor import Array
 from microkiln.errors import CheckFailed
-from microkiln.workflows.diagnosis.tensors import traced_outputs
 from microkiln.workflows.harness import Sequencing
 from microkiln.workflows.trial import Trial
 
@@ -17,6 +16,7 @@ def require_repeatable(trial: Trial, inputs: Sequence[Array], outputs: Sequence[
     again = trial.simulate(inputs, other).outputs
     if all(now[0].tobytes() == before[0].tobytes() for now, before in zip(again, outputs, strict=True)):
         return
-    one, two = (trial.simulate(inputs, each, trace=True).traced for each in (Sequencing(), other))
-    changed = (layer for layer, t in traced_outputs(trial.program.layers, one) if one[t].tobytes() != two[t].tobytes())
-    raise CheckFailed("uninitialized", f"the output of {next(changed, trial.program.entry)} {LEFTOVERS}")
+    (one,), (two,) = (trial.observe(inputs, each) for each in (Sequencing(), other))
+    changed = {tensor for tensor in one if one[tensor].tobytes() != two[tensor].tobytes()}
+    layers = (layer for layer in trial.program.layers if not changed.isdisjoint(layer.outputs))
+    raise CheckFailed("uninitialized", f"the output of {next(layers, trial.program.entry)} {LEFTOVERS}")

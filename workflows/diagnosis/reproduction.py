@@ -1,8 +1,6 @@
 """Saves the operator at fault as a model of its own, with its inputs and the right answer."""
 
-import hashlib
 import os
-import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,12 +14,10 @@ from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.project.tflite.builtins import as_builtin
 from microkiln.compiler.project.tflite.flatbuffer import serialize
 from microkiln.compiler.reference import evaluate
-from microkiln.simulator.cache import cache_folder
 from microkiln.templates import Template
-from microkiln.workflows.saving import save, save_arrays
+from microkiln.workflows.caches import keep_reproduction
+from microkiln.workflows.saving import as_npz, save
 from microkiln.workflows.wording import command_line
-
-_KEPT = 20  # of those in the cache
 
 
 @dataclass(frozen=True)
@@ -45,16 +41,21 @@ def save_reproduction(
         for side, each in (("input", inputs), ("output", expected))
         for index, values in enumerate(each)
     }
-    content = _as_tflite(graph, inputs)
-    folder = Path(folder) if folder else _in_cache(graph, inputs)
-    model, samples = folder / ("operator.tflite" if content else "operator.txt"), folder / "operator.npz"
-    save(model, content or str(graph))
-    save_arrays(samples, arrays)
-    if content:
-        given = {**arguments, "input": samples, "expect": samples}
-        return folder, command_line(["microkiln", "run", str(model), *_flags(given)])
-    save(script := folder / "reproduce.py", _Script(model.name, samples.name, arguments).render())
-    return folder, command_line(["python", str(script)])
+    content, samples, script = _as_tflite(graph, inputs), "operator.npz", "reproduce.py"
+    model = "operator.tflite" if content else "operator.txt"
+    files = {model: content or str(graph).encode(errors="backslashreplace"), samples: as_npz(arrays)}
+    if not content:
+        files[script] = _Script(model, samples, arguments).render().encode(errors="backslashreplace")
+    if folder:
+        folder = Path(folder)
+        for name, each in files.items():
+            save(folder / name, each)
+    else:
+        folder = keep_reproduction(files)
+    if not content:
+        return folder, command_line(["python", str(folder / script)])
+    given = {**arguments, "input": folder / samples, "expect": folder / samples}
+    return folder, command_line(["microkiln", "run", str(folder / model), *_flags(given)])
 
 
 def _as_tflite(graph: Graph, inputs: Sequence[Array]) -> bytes | None:
@@ -65,14 +66,6 @@ def _as_tflite(graph: Graph, inputs: Sequence[Array]) -> bytes | None:
         if all(np.array_equal(*pair, equal_nan=True) for pair in pairs):
             return content
     return None
-
-
-def _in_cache(graph: Graph, inputs: Sequence[Array]) -> Path:
-    parent = cache_folder("reproductions")
-    with suppress(OSError):  # another process is tidying too
-        for old in sorted(parent.iterdir(), key=lambda path: -path.stat().st_mtime)[_KEPT - 1 :]:
-            shutil.rmtree(old, ignore_errors=True)
-    return parent / hashlib.sha256(str(graph).encode() + b"".join(each.tobytes() for each in inputs)).hexdigest()[:12]
 
 
 def _flags(arguments: Mapping[str, object]) -> list[str]:

@@ -9,24 +9,30 @@ from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.kernel import COMMANDS
 from microkiln.compiler.layer import Layer
+from microkiln.compiler.reference import value_of
 from microkiln.simulator import ethosu
 
 
-def inner_values(layer: Layer, board: Board, operands: Mapping[Tensor, Array]) -> dict[tuple[Node, ...], Array]:
-    """Replays the layer's very stream, and gives each operator's output in order.
+def replayed(layer: Layer, board: Board, operands: Mapping[Tensor, Array]) -> list[Array]:
+    """Runs the layer's very stream with no CPU, and gives what each of its computing operations wrote."""
+    kernel, layout = layer.kernel, layer.layout
+    assert kernel and layout and board.npu
+    arena = bytearray(layout.size)
+    for tensor, offset in zip(layer.operands, layout.inputs, strict=True):
+        arena[offset : offset + tensor.type.nbytes] = value_of(tensor, operands).tobytes()
+    stream = ethosu.load_stream(board.npu.config, kernel.constants[COMMANDS].tobytes())
+    fast = bytearray(layout.fast_bytes) or None
+    return ethosu.kernel_outputs(stream, kernel.constants["weights"].tobytes(), arena, fast)
+
+
+def inner_values(layer: Layer, written: Sequence[Array], operands: Mapping[Tensor, Array]) -> dict[Tensor, Array]:
+    """Each operator's output in order, from what the computing operations of the layer's stream have `written`.
 
     Operators that the NPU does in one go, such as a convolution and a table after it, have only the last one's output.
     """
-    kernel, layout, nodes = layer.kernel, layer.layout, layer.region.nodes
-    if not (kernel and kernel.served_places and layout and board.npu):
+    kernel, nodes = layer.kernel, layer.region.nodes
+    if not (kernel and kernel.served_places):
         return {}
-    arena = bytearray(layout.size)
-    for tensor, offset in zip(layer.operands, layout.inputs, strict=True):
-        operand = tensor.values if tensor.is_constant else operands[tensor]
-        arena[offset : offset + tensor.type.nbytes] = operand.tobytes()
-    stream = ethosu.load_stream(board.npu.config, kernel.constants[COMMANDS].tobytes())
-    fast = bytearray(layout.fast_bytes) or None
-    written = ethosu.kernel_outputs(stream, kernel.constants["weights"].tobytes(), arena, fast)
     pieces: dict[int, list[tuple[Array, Array]]] = {}
     for position, place, values in zip(kernel.served_nodes, kernel.served_places, written, strict=False):
         if place:
@@ -39,7 +45,7 @@ def inner_values(layer: Layer, board: Board, operands: Mapping[Tensor, Array]) -
         group = _with_riders(node, layer, served) if node in served else (node,)
         tensor = group[-1].outputs[0]
         if tensor not in known and (whole := _assembled(group, pieces.get(position, ()), known)) is not None:
-            found[group] = known[tensor] = whole.astype(tensor.type.dtype).reshape(tensor.shape)
+            found[tensor] = known[tensor] = whole.astype(tensor.type.dtype).reshape(tensor.shape)
     return found
 
 
@@ -49,6 +55,8 @@ def _assembled(
     """An operator may write straight into a concatenation, which then writes only the rest, or nothing."""
     node, size = group[-1], group[-1].outputs[0].type.size
     places, values = (np.concatenate([np.empty(0, int), *(piece[part].ravel() for piece in pieces)]) for part in (0, 1))
+    if np.array_equal(places, np.arange(size)):
+        return values
     distinct, last = np.unique(places[::-1], return_index=True)
     if len(distinct) == size:
         return np.asarray(values[::-1][last])

@@ -1,33 +1,35 @@
-"""The tensors that a traced run shows."""
+"""Keeps the tensors that a run shows, for those who ask for them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
 
 import numpy as np
 
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.layer import Layer
-from microkiln.workflows.diagnosis.streams import inner_values
-from microkiln.workflows.trial import Trial
-
-Values = Mapping[Tensor, Array]
+from microkiln.workflows.probing import Values, Watch
 
 
-def named_tensors(trial: Trial, inputs: Sequence[Array], traced: Values) -> dict[str, Array]:
-    """The inputs and all that the layers made of them, those inside command streams too, in order."""
-    values = dict(zip((port.tensor for port in trial.program.graph.inputs), inputs, strict=True))
-    for layer in trial.program.layers:
-        if len(layer.region.nodes) > 1 and all(tensor in values for tensor in layer.operands):
-            samples = zip(*(values[tensor] for tensor in layer.operands), strict=True)
-            inner = [
-                inner_values(layer, trial.program.board, dict(zip(layer.operands, s, strict=True))) for s in samples
-            ]
-            values |= {group[-1].outputs[0]: np.stack([each[group] for each in inner]) for group in inner[0]}
-        values |= {tensor: traced[tensor] for tensor in layer.outputs if tensor in traced}
-    named: dict[str, Array] = {}
-    for position, (tensor, array) in enumerate(values.items()):
-        named[f"{tensor.name}#{position}" if tensor.name in named or not tensor.name else tensor.name] = array
-    return named
+class Recording:
+    def __init__(self) -> None:
+        self._samples: dict[Tensor, list[Array]] = defaultdict(list)
 
+    def beside(self, watch: Watch, samples: int) -> Watch:
+        """A watch that also records that many samples."""
 
-def traced_outputs(layers: Sequence[Layer], traced: Values) -> Iterator[tuple[Layer, Tensor]]:
-    return ((layer, tensor) for layer in layers for tensor in layer.outputs if tensor in traced)
+        def tell(position: int, shown: Values) -> None:
+            for tensor, values in shown.items():
+                self._samples[tensor].append(values)
+            if position < watch.samples:
+                watch.tell(position, shown)
+
+        return Watch(samples, tell)
+
+    def of(self, tensor: Tensor) -> Array:
+        """With a leading axis of samples. A view of a constant is never shown, and is empty."""
+        return np.stack(self._samples[tensor]) if tensor in self._samples else np.empty(0)
+
+    def by_name(self) -> dict[str, Array]:
+        named: dict[str, Array] = {}
+        for position, tensor in enumerate(self._samples):
+            is_taken = tensor.name in named or not tensor.name
+            named[f"{tensor.name}#{position}" if is_taken else tensor.name] = self.of(tensor)
+        return named

@@ -1,6 +1,6 @@
 """One compilation of the models of an image, and what it is short of."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from microkiln.boards import Memory
@@ -80,8 +80,7 @@ class Attempt:
     def bare(self) -> Built:
         """With no self-test. For one model, this is the image that `run` measures."""
         first, *others = self.bundle.programs
-        main = self.bundle.render("firmware/least_main.c.j2") if others else harness(first)
-        return build_to_measure(self.bundle, main)
+        return build_to_measure(self.without_self_test().bundle, None if others else harness(first))
 
     @cached_property
     def bare_shortages(self) -> list[Shortage]:
@@ -89,12 +88,15 @@ class Attempt:
 
     @cached_property
     def shortages(self) -> list[Shortage]:
-        """Of the bare image, or else of a project's firmware, which has a self-test."""
+        """Of the bare image, or else of a project's firmware."""
         if self._surely_fits or self.bare_shortages:
             return self.bare_shortages
         if not _shortages(self.bare.sizes + bounds.self_test_at_most(self.bundle, self.bare.footprint)):
             return []
-        return _shortages(build_to_measure(self.bundle, self.bundle.render("firmware/main.c.j2")).sizes)
+        return _shortages(build_to_measure(self.bundle).sizes)
+
+    def without_self_test(self) -> "Attempt":
+        return replace(self, bundle=replace(self.bundle, has_self_test=False))
 
     @cached_property
     def _surely_fits(self) -> bool:

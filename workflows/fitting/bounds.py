@@ -14,9 +14,9 @@ _BOOT_BYTES = 8 * 1024  # of start-up code and the harness
 _LAYER_BYTES = 512  # for a layer's call and the padding of its constants
 _TURN_BYTES = 8  # in the table of a chain's turns
 _MAIN_STACK_BYTES = 1024
-_TEST_BYTES = 4 * 1024  # of a self-test's code for one model
+_TEST_BYTES = 6 * 1024  # of a self-test's code and sums, for one model
 _CHECK_BYTES = 128  # for its check of one layer, or of one array of constants
-_CHECKSUM_BYTES = 16  # of RAM, for one layer
+_PROBE_BYTES = 9  # for its check of one row
 _VARIABLE_BYTES = 512  # for those of `main`, the guards of the pools, and alignment
 
 
@@ -46,14 +46,14 @@ def self_test_at_most(bundle: Bundle, footprint: int) -> Sizes:
     """With its sample, whose outputs have tolerances too, and a copy of any code that it may inline."""
     assert bundle.placement
     graphs = [program.graph for program in bundle.programs]
-    ports = (port for graph in graphs for port in (*graph.inputs, *graph.outputs, *graph.outputs))
+    ports = (port for graph in graphs for port in (*graph.inputs, *graph.outputs * 3))
     stored = sum(port.tensor.type.nbytes for port in ports)
     layers = [layer for program in bundle.programs for layer in program.layers]
     checks = len(layers) + sum(len(layer.kernel.constants) for layer in layers if layer.kernel)
     stored += _TEST_BYTES * len(graphs) + _CHECK_BYTES * checks + footprint - bundle.pool_bytes["constants"]
-    variables = _VARIABLE_BYTES + _CHECKSUM_BYTES * len(layers)
+    stored += _PROBE_BYTES * sum(len(program.probes) for program in bundle.programs)
     in_flash = Counter(dict.fromkeys((bundle.board.flash, bundle.placement.constants), stored))
-    return in_flash + Counter(dict.fromkeys((bundle.board.ram, *bundle.placement[1:]), variables))
+    return in_flash + Counter(dict.fromkeys((bundle.board.ram, *bundle.placement[1:]), _VARIABLE_BYTES))
 
 
 def _code_and_operands(program: Program) -> int:

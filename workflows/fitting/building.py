@@ -15,7 +15,8 @@ from microkiln.boards import Board, Memory
 from microkiln.boards.flags import gcc_program
 from microkiln.compiler.ops.custom import Custom
 from microkiln.compiler.project.bundle import Bundle
-from microkiln.compiler.project.firmware import LINKER_SCRIPT, MAIN, boot_files
+from microkiln.compiler.project.firmware import LINKER_SCRIPT
+from microkiln.compiler.project.kinds import firmware_files
 from microkiln.compiler.project.project import write_files
 from microkiln.simulator.files import temporary_folder
 from microkiln.simulator.image import Image
@@ -38,11 +39,10 @@ class _StandIns(Template):
     symbols: tuple[str, ...]
 
 
-def build_to_measure(bundle: Bundle, main: str) -> Built:
-    board = bundle.board
-    files = bundle.files_in("model") | {MAIN: main} | _stand_ins(bundle)
-    files |= boot_files(board, bundle.stack_bytes, bundle.npu, bundle.interrupts, bundle.placement)
-    files[LINKER_SCRIPT], rooms = _roomy(files[LINKER_SCRIPT], board)
+def build_to_measure(bundle: Bundle, main: str | None = None) -> Built:
+    """With a project's own `main`, unless it is given another."""
+    files = firmware_files(bundle, main) | _stand_ins(bundle)
+    files[LINKER_SCRIPT], rooms = _roomy(files[LINKER_SCRIPT], bundle.board)
     sources, sizes = [name for name in files if name.endswith((".c", ".S"))], Counter[Memory]()
     with temporary_folder() as folder:
         write_files(files, folder)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from microkiln.compiler.project.firmware import require_fit
 from microkiln.errors import Refusal
-from microkiln.workflows.fitting.attempt import Attempt, Shortage
+from microkiln.workflows.fitting.attempt import Attempt
 
 UNMEASURED = "The code could not be built here, so it is not known whether it fits the board."
 
@@ -18,9 +18,20 @@ def notes(attempts: Sequence[Attempt], chosen: Attempt) -> list[str]:
         how = f"with --optimize {chosen.goal.optimize}"
     else:
         how = "to take less RAM" if wanted.lacks_only_ram else "to take less flash"
-    memory, board = wanted.shortages[0].memory, wanted.bundle.board
-    needs = f"at least {wanted.shortages[0].needed:,} bytes of {memory.name}, and {board.name} has {memory.size:,}"
-    return [f"Compiled {how}, which is slower. Otherwise the firmware would need {needs}."]
+    return [f"Compiled {how}, which is slower. Otherwise the firmware would need {_need_of(wanted)}."]
+
+
+def no_self_test(attempt: Attempt) -> str:
+    return (
+        f"The firmware has no self-test, with which it would need {_need_of(attempt)}. `microkiln run` checks its code."
+    )
+
+
+def _need_of(attempt: Attempt) -> str:
+    (shortage, *_), board = attempt.shortages, attempt.bundle.board
+    return (
+        f"at least {shortage.needed:,} bytes of {shortage.memory.name}, and {board.name} has {shortage.memory.size:,}"
+    )
 
 
 def beyond_limit(attempts: Sequence[Attempt]) -> Refusal:
@@ -41,21 +52,15 @@ def beyond_board(smallest: Attempt) -> Refusal:
         require_fit(*smallest.bundle.programs)
     except Refusal as refusal:  # it knows where else there is room
         return refusal
-    if not smallest.bare_shortages:
-        hint = "Without the self-test there is room: use --project sources, and your own main"
-        return Refusal("does-not-fit", f"{_needs(smallest, smallest.shortages[0], 'self-test')}. {hint}")
-    return Refusal("does-not-fit", _needs(smallest, smallest.bare_shortages[0], "main"))
-
-
-def _needs(attempt: Attempt, shortage: Shortage, main: str) -> str:
-    bundle, memory = attempt.bundle, shortage.memory
-    names = " and ".join(program.graph.name for program in bundle.programs)
+    bundle, shortage = smallest.bundle, smallest.shortages[0]
+    memory, names = shortage.memory, " and ".join(program.graph.name for program in bundle.programs)
     what, parts = "RAM", "arena, state, stack and variables"
     if memory == bundle.board.flash:
-        what, parts = "flash", f"code, constants, start-up code and {main}"
-    elif memory not in attempt.pool_memories:
+        what, parts = "flash", "code, constants and start-up code"
+    elif memory not in smallest.pool_memories:
         what, parts = "flash", "constants"
-    return (
+    return Refusal(
+        "does-not-fit",
         f"{names} need{'s' * (len(bundle.models) == 1)} {shortage.needed:,} bytes of {what} at the least, "
-        f"for {parts}, but {memory.name} on {bundle.board.name} has {memory.size:,}"
+        f"for {parts}, but {memory.name} on {bundle.board.name} has {memory.size:,}",
     )

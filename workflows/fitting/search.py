@@ -20,8 +20,11 @@ class Fitted(NamedTuple):
     notes: list[str]  # on what was given up to fit the board
 
 
-def fit(compile_for: Compiler, models: int, goal: Goal, has_self_test: bool) -> Fitted:
-    """It prefers code that fits both bare and with a self-test, so that `run` checks the code that `compile` writes."""
+def fit(compile_for: Compiler, models: int, goal: Goal, has_main: bool) -> Fitted:
+    """It prefers code that fits both bare and with a self-test, so that `run` checks the code that `compile` writes.
+
+    `has_main` says that the models go into a project whose firmware is all ours.
+    """
     attempts: list[Attempt] = []
     try:
         for candidate in _candidates(goal):
@@ -40,9 +43,13 @@ def fit(compile_for: Compiler, models: int, goal: Goal, has_self_test: bool) -> 
         return Fitted(attempts[-1].bundle, [messages.UNMEASURED])
     if not (allowed := [each for each in attempts if each.is_within_limits]):
         raise messages.beyond_limit(attempts)
-    if not has_self_test and (bare := next((each for each in allowed if not each.bare_shortages), None)):
+    if not (bare := next((each for each in allowed if not each.bare_shortages), None)):
+        raise messages.beyond_board(allowed[-1])
+    if not has_main:
         return Fitted(bare.bundle, messages.notes(attempts, bare))
-    raise messages.beyond_board(allowed[-1])
+    if (untested := bare.without_self_test()).shortages:
+        raise messages.beyond_board(untested)
+    return Fitted(untested.bundle, [*messages.notes(attempts, bare), messages.no_self_test(bare)])
 
 
 def _candidates(goal: Goal) -> Iterator[Goal]:

@@ -11,7 +11,7 @@ from microkiln.workflows.report.page import Summary, model_section
 from microkiln.workflows.report.tradeoff import Figures, choices
 from microkiln.workflows.results import RunResult
 from microkiln.workflows.trial import Trial
-from microkiln.workflows.wording import counted, verdict
+from microkiln.workflows.wording import counted, layers_compared, verdict
 
 
 def run_section(trial: Trial, result: RunResult, simulation: Simulation, sample: Sequence[Array]) -> str:
@@ -27,7 +27,8 @@ def run_section(trial: Trial, result: RunResult, simulation: Simulation, sample:
     jobs = simulation.profiles[0].step_jobs if simulation.profiles else ()
     timings = {layer: each[0].timing for layer, each in zip(program.steps, jobs, strict=False) if each}
     parts = [result.board, result.core, result.npu, result.memory_mode, result.engine, f"built with {result.toolchain}"]
-    summary = Summary(" · ".join(dict.fromkeys(filter(None, parts))), verdict(result), _tiles(result), result.notes)
+    notes = [*(f"{layers}." for layers in [layers_compared(result)] if layers), *result.notes]
+    summary = Summary(" · ".join(dict.fromkeys(filter(None, parts))), verdict(result), _tiles(result), notes)
     return model_section(program, summary, result.layers, timings, alternatives, result.first_difference)
 
 

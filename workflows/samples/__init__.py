@@ -5,13 +5,14 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import cached_property
+from itertools import islice, tee
 from pathlib import Path
 
 import numpy as np
 
+from microkiln.compiler.default_samples import default_count, default_samples
 from microkiln.compiler.ir.graph import Graph, Port
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.noise import seeded_inputs
 from microkiln.workflows.samples import images, sounds, tables
 from microkiln.workflows.samples.arrays import PIECE_VALUES, Source, Spool, open_numpy, open_raw
 from microkiln.workflows.samples.conversion import Converter, count_samples, is_quantized
@@ -21,9 +22,6 @@ from microkiln.workflows.samples.keys import Arrays, Sources, by_port, misleadin
 __all__ = ["SampleSet", "Samples", "misleading_names", "read_samples"]
 
 Samples = str | os.PathLike[str] | Arrays
-
-_NOISE_BYTES = 1 << 22  # made at a time
-_FEWEST_NOISY_SAMPLES = 16
 
 
 class SampleSet:
@@ -67,13 +65,13 @@ class SampleSet:
     def arrays(self, start: int = 0, stop: int | None = None) -> list[Array]:
         return [column[start:stop] for column in self.columns]
 
-    def add_noise(self, graph: Graph, count: int, seed: int) -> "SampleSet":
-        step = max(_FEWEST_NOISY_SAMPLES, _NOISE_BYTES // sum((p.tensor.type.nbytes for p in graph.inputs), 1))
-        for start in range(0, count, step):
-            noise = seeded_inputs(graph, min(step, count - start), seed + (start << 64))
-            for column, values in zip(self.columns, noise, strict=True):
+    def add_defaults(self, graph: Graph, count: int | None, seed: int) -> None:
+        samples, again = tee(default_samples(graph, seed))
+        count = count or default_count(graph, again)
+        del again  # or else it would keep every sample
+        for sample in islice(samples, count):
+            for column, values in zip(self.columns, sample, strict=True):
                 column.append(values)
-        return self
 
     def add(self, given: Samples) -> "SampleSet":
         hints = misleading_names(self._ports, self._side)

@@ -56,7 +56,7 @@ class Classifier:
         correct = int(((answers == truth) & ~np.isnan(scores).any(axis=1)).sum())
         return Accuracy(top1=correct / len(truth), correct=correct, samples=len(truth))
 
-    def read_truth(self, truth: Truth, samples: SampleSet, is_cut: bool = False) -> Array:
+    def read_truth(self, truth: Truth, samples: SampleSet) -> Array:
         """Each sample's class."""
         with refusing(os.fspath(truth) if isinstance(truth, str | os.PathLike) else "the true classes"):
             found = TruthReader(self._classes, samples, self.notes.append).read(truth)

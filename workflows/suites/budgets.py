@@ -59,8 +59,9 @@ def read_share(key: str, given: float | str) -> float:
 
 
 def failures_of(result: RunResult, budgets: Mapping[str, float]) -> Iterator[str]:
-    if result.match is False:
-        reasons = [*verdict(result)[1], *(result.notes[-1:] if not result.first_difference else ())]
+    if result.match is False or result.compared_samples == 0:
+        has_cause = result.first_difference and result.first_difference["cause"]
+        reasons = [*verdict(result)[1], *(() if has_cause else result.notes[-1:])]
         yield "\n".join(map(printable, reasons))
     if result.firmware_exit:
         yield f"the firmware exited with status {result.firmware_exit}"

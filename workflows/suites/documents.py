@@ -9,7 +9,7 @@ import msgspec
 
 from microkiln.boards.rules import suggestion
 from microkiln.boards.toml import parse_toml
-from microkiln.workflows.text_files import read_text
+from microkiln.text_files import read_text
 
 Shape = TypeVar("Shape", bound=msgspec.Struct)
 

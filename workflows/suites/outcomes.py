@@ -11,6 +11,7 @@ from microkiln.workflows.suites.budgets import failures_of
 from microkiln.workflows.suites.cases import Case
 from microkiln.workflows.suites.lock import LayerChange, Record, change_text, drifts, layer_changes, record_of
 from microkiln.workflows.suites.workers import Worker
+from microkiln.workflows.wording import why_not_compared
 
 DEFAULT_TIMEOUT = 600
 _BUILD_SECONDS = 30  # allowed beyond the option `timeout`, which bounds only the emulation
@@ -29,6 +30,15 @@ class CaseResult:
     record: Record | None = field(default=None, repr=False)
 
     @property
+    def not_compared(self) -> str | None:
+        """Why it neither failed nor passed."""
+        return None if self.failures or not self.result else why_not_compared(self.result)
+
+    @property
+    def status(self) -> str:
+        return "FAIL" if self.failures else "NOT COMPARED" if self.not_compared else "PASS"
+
+    @property
     def explanation(self) -> str:
         """The failures, and old against new for each layer that changed."""
         width = max((len(each["layer"]) for each in self.changes), default=0)
@@ -38,7 +48,7 @@ class CaseResult:
         return "\n".join([*self.failures, *map(printable, lines)])
 
     def to_json(self) -> dict[str, Any]:
-        keys = ("id", "name", "board", "seconds", "failures", "changes")
+        keys = ("id", "name", "board", "status", "seconds", "failures", "changes")
         return {key: getattr(self, key) for key in keys} | {"result": self.result and self.result.to_json()}
 
 
@@ -54,11 +64,24 @@ class SuiteResult:
 
     @property
     def passed(self) -> int:
-        return len(self.cases) - self.failed
+        return sum(case.status == "PASS" for case in self.cases)
+
+    @property
+    def not_compared(self) -> int:
+        return len(self.cases) - self.passed - self.failed
+
+    @property
+    def status(self) -> str:
+        return "FAIL" if self.failed else "NOT COMPARED" if self.not_compared else "PASS"
+
+    @property
+    def totals(self) -> str:
+        others = f", {self.not_compared} not compared" if self.not_compared else ""
+        return f"{self.passed} passed, {self.failed} failed{others}"
 
     def to_json(self) -> dict[str, Any]:
-        cases = [case.to_json() for case in self.cases]
-        return {"schema": SCHEMA, "passed": self.passed, "failed": self.failed, "notes": self.notes, "cases": cases}
+        counts = {key: getattr(self, key) for key in ("passed", "failed", "not_compared")}
+        return {"schema": SCHEMA, **counts, "notes": self.notes, "cases": [case.to_json() for case in self.cases]}
 
 
 def run_case(

@@ -10,7 +10,7 @@ from microkiln.templates import Template
 from microkiln.workflows.suites.lock import change_text
 from microkiln.workflows.suites.outcomes import CaseResult, SuiteResult
 
-COLUMNS = ("Cycles", "Latency, ms", "RAM", "Flash", "Top-1")
+COLUMNS = ("Cycles", "Latency, ms", "RAM", "Flash", "Top-1", "Samples compared")
 _NOT_XML = re.compile("[^\t\n\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
@@ -38,11 +38,8 @@ def figures(case: CaseResult) -> list[str]:
         counted(result.ram["total"], "ram"),
         counted(result.flash["total"], "flash"),
         f"{result.accuracy['top1']:.1%}" if result.accuracy else "",
+        f"{result.compared_samples or 0:,} of {result.samples:,}" if result.samples else "",
     ]
-
-
-def status(case: CaseResult) -> str:
-    return "FAIL" if case.failures else "PASS"
 
 
 def as_junit(suite: SuiteResult) -> bytes:
@@ -52,12 +49,14 @@ def as_junit(suite: SuiteResult) -> bytes:
         return child
 
     root, seconds = ElementTree.Element("testsuites"), f"{sum(case.seconds for case in suite.cases):.3f}"
-    counts = {"tests": len(suite.cases), "failures": suite.failed, "errors": 0, "skipped": 0}
+    counts = {"tests": len(suite.cases), "failures": suite.failed, "errors": 0, "skipped": suite.not_compared}
     group = element(root, "testsuite", "", name=suite.name, time=seconds, **counts)
     for case in suite.cases:
         test = element(group, "testcase", classname=suite.name, name=case.id, time=case.seconds)
         if case.failures:
             element(test, "failure", case.explanation, message=case.failures[0].split("\n")[0])
+        elif case.not_compared:
+            element(test, "skipped", message=f"NOT COMPARED: {case.not_compared}")
         shown = (f"{name}: {figure}" for name, figure in zip(COLUMNS, figures(case), strict=True) if figure)
         element(test, "system-out", "\n".join(shown))
     ElementTree.indent(root)
@@ -67,10 +66,14 @@ def as_junit(suite: SuiteResult) -> bytes:
 def as_markdown(suite: SuiteResult) -> str:
     """Failures come first. Names and messages stand in code spans and blocks, where nothing is markup."""
     cases = sorted(suite.cases, key=lambda case: not case.failures)
-    lines = [f"### {_code(suite.name)}: {suite.passed} passed, {suite.failed} failed", ""]
+    lines = [f"### {_code(suite.name)}: {suite.totals}", ""]
     lines += [f"| | Case | {' | '.join(COLUMNS)} |", "|---|---|" + "--:|" * len(COLUMNS)]
     for case in cases:
-        cells = ["**FAIL**" if case.failures else "pass", _code(case.id).replace("|", "\\|"), *figures(case)]
+        cells = [
+            "**FAIL**" if case.failures else case.status.lower(),
+            _code(case.id).replace("|", "\\|"),
+            *figures(case),
+        ]
         lines.append(f"| {' | '.join(cells)} |")
     for case in cases[: suite.failed]:
         fence = _ticks(case.explanation, 3)

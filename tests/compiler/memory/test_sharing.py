@@ -18,6 +18,7 @@ from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import Reference
 from microkiln.errors import InternalError, Refusal
 from microkiln.simulator.toolchain import Toolchain
+from microkiln.workflows.probing import Watch
 from microkiln.workflows.simulate import simulate
 from tests.support.checks import STRICT_FLAGS
 from tests.support.environment import EXAMPLE
@@ -36,14 +37,13 @@ def compiled(graph, board=M4, **goal):
 def test_every_tensor_of_a_random_network_is_right(seed):
     graph, board = random_network(seed), find_board(BOARDS[seed % len(BOARDS)]).on_unicorn
     program, inputs = compiled(graph, board, optimize="ram"), seeded_inputs(graph, 3, seed)
-    simulation, reference = (
-        simulate(program, inputs, Toolchain("zig", board, STRICT_FLAGS), trace=True),
-        Reference(graph),
-    )
+    shown, reference = {}, Reference(graph)
+    simulation = simulate(program, inputs, Toolchain("zig", board, STRICT_FLAGS), watch=Watch(3, shown.__setitem__))
     for sample, given in enumerate(inputs[0]):
         values = reference.trace([given])
-        for tensor in (tensor for tensor in simulation.traced if tensor in values):
-            np.testing.assert_array_equal(simulation.traced[tensor][sample], values[tensor])
+        assert shown[sample].keys() >= {layer.output for layer in program.steps}
+        for tensor in shown[sample].keys() & values.keys():
+            np.testing.assert_array_equal(shown[sample][tensor], values[tensor])
         for port, found in zip(graph.outputs, simulation.outputs, strict=True):
             np.testing.assert_array_equal(found[sample], values[port.tensor])
 

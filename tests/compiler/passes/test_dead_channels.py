@@ -5,8 +5,10 @@ import pytest
 
 import microkiln
 from microkiln import Node, ops
+from microkiln.compiler.passes import optimize
 from microkiln.compiler.passes.dead_channels import remove_dead_channels
 from microkiln.compiler.reference import trace
+from tests.support import faults
 from tests.support.checks import assert_matches_reference, assert_some_channels_of
 from tests.support.environment import SHARED, needs_shared
 from tests.support.random_graphs import Random, graph_of, hard_inputs
@@ -89,3 +91,12 @@ def test_visual_wake_words_loses_more_than_its_zero_filters():
     graph = microkiln.load(SHARED / "models" / "vww_96_int8.tflite")
     before, after = (sum(node.op.macs(node) for node in each.nodes) for each in (graph, remove_dead_channels(graph)))
     assert after < (1 - 0.42) * before  # the share of the MACs that is in filters of zeros
+
+
+def test_a_narrowed_layer_is_compared_with_the_imported_one():
+    graph = sparse_network(3)
+    graph = faults.masked(replace(graph, outputs=graph.outputs[-1:]))
+    assert optimize(graph).nodes[0].output.shape != graph.nodes[0].output.shape
+    assert microkiln.run(graph, "host").match
+    with faults.planted(0, faults.off_by_one):
+        assert microkiln.run(graph, "host").first_difference["size"] < graph.nodes[0].output.type.size

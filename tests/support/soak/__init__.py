@@ -10,7 +10,9 @@ from microkiln.compiler.goal import OBJECTIVES, Goal
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import Reference
 from microkiln.simulator.toolchain import Toolchain
+from microkiln.workflows.layer_check import ProgramCheck
 from microkiln.workflows.npu import with_npu
+from microkiln.workflows.probing import Watch
 from microkiln.workflows.simulate import simulate
 from tests.support.checks import STRICT_FLAGS
 from tests.support.npu_backend import TARGETS
@@ -66,7 +68,12 @@ def check(graph, inputs, setting):
         outputs = under_sanitizers(program, inputs)
     else:
         toolchain = Toolchain(setting.toolchain, program.board, STRICT_FLAGS)
-        simulation = simulate(program, inputs, toolchain, engine="qemu" if setting.board in ON_QEMU else "unicorn")
+        engine, shown = "qemu" if setting.board in ON_QEMU else "unicorn", {}
+        simulation = simulate(program, inputs, toolchain, engine=engine, watch=Watch(len(inputs[0]), shown.__setitem__))
+        layers = ProgramCheck(graph, program)
+        for sample, values in shown.items():
+            wrong = [each.tensor.name for each in layers.compare(values) if each.wrong.any()]
+            assert not wrong, f"{wrong[0]} of sample {sample} is wrong"
         taken = max(profile.stack_bytes for profile in simulation.profiles)
         assert taken <= program.stack_bytes, f"it took {taken} bytes of stack, and states {program.stack_bytes}"
         outputs = simulation.outputs

@@ -5,9 +5,9 @@ import numpy as np
 from microkiln.compiler import ops
 from microkiln.compiler.ops.movement import Movement
 from microkiln.compiler.ops.rearrange import Rearrangement
-from microkiln.compiler.tolerance import SHARES
 
 _EXACT = Movement, Rearrangement, ops.Reshape, ops.Dequantize, ops.Cast, ops.Gather, ops.SelectV2
+_SHARE = 1e-4
 _NUDGE = 3e-6
 _LARGEST = 1e6
 
@@ -28,7 +28,7 @@ def rounded_tensors(graph):
 def tolerance(tensor, values, rounded):
     """A sum is as wrong as the largest value that went into it allows."""
     sources = (values[each] for each in rounded.get(tensor, ()) if not each.is_constant)
-    return SHARES["float"] * max(map(_magnitude, sources), default=0)
+    return _SHARE * max(map(_magnitude, sources), default=0)
 
 
 def is_steady(node, values, rounded):

@@ -1,0 +1,95 @@
+"""Reads each layer's output out of a running image, so that the code which is measured is the code which is checked."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Protocol
+
+import numpy as np
+
+from microkiln.compiler.ir.tensor import Array, Tensor
+from microkiln.compiler.program import Program
+from microkiln.compiler.project.firmware import GUARD_BYTES
+from microkiln.simulator.ethosu import EthosU
+from microkiln.simulator.image import Image
+from microkiln.workflows.diagnosis.streams import inner_values
+
+Values = Mapping[Tensor, Array]
+
+
+@dataclass(frozen=True)
+class Watch:
+    """For each of the first `samples`, `tell` gets its position, and its inputs and all that the layers made of them,
+    in order. That includes the tensors inside command streams."""
+
+    samples: int
+    tell: Callable[[int, Values], None]
+
+
+UNWATCHED = Watch(0, lambda _position, _values: None)
+
+
+class Debuggable(Protocol):
+    image: Image
+
+    @property
+    def npu(self) -> EthosU | None: ...
+
+    @property
+    def return_address(self) -> int: ...
+
+    def read(self, address: int, size: int) -> bytes: ...
+
+    def stop_once(self, address: int, callback: Callable[[], None]) -> None: ...
+
+
+def given_values(program: Program, inputs: Sequence[Array], position: int) -> dict[Tensor, Array]:
+    return {port.tensor: each[position, ...] for port, each in zip(program.graph.inputs, inputs, strict=True)}
+
+
+def tell_traced(program: Program, inputs: Sequence[Array], traced: Values, watch: Watch, first: int = 0) -> None:
+    """Where no debugger can look: `traced` is what the trace hook sent for the samples from position `first` on."""
+    for position in range(min(watch.samples - first, len(inputs[0]) if inputs else 1)):
+        shown = {tensor: values[position, ...] for tensor, values in traced.items()}
+        watch.tell(first + position, given_values(program, inputs, position) | shown)
+
+
+def probe(machine: Debuggable, program: Program, inputs: Sequence[Array], watch: Watch) -> None:
+    """Before the machine runs a program in its harness."""
+    stops = _stops(machine, program, inputs, watch)
+
+    def go_on() -> None:
+        if (address := next(stops, None)) is not None:
+            machine.stop_once(address, go_on)
+
+    go_on()
+
+
+def _stops(machine: Debuggable, program: Program, inputs: Sequence[Array], watch: Watch) -> Iterator[int]:
+    """Yields each address at which it is to be resumed."""
+    functions, variables, calls = machine.image.functions, machine.image.variables, program.calls
+    pools = {"arena": variables["guarded"].start + GUARD_BYTES, "state": variables.get("state", range(0)).start}
+    due = {made: list(probes) for made, probes in groupby(program.probes, lambda each: each.calls)}
+    written: list[Array] = []
+    if npu := machine.npu:
+        npu.on_result = written.append
+    for position in range(min(watch.samples, len(inputs[0]) if inputs else 1)):
+        values, rows = given_values(program, inputs, position), dict[Tensor, bytearray]()
+        yield functions[program.entry].start
+        for made, (last, following) in enumerate(zip([None, *calls], [*calls, None], strict=True)):
+            # A function's first instruction may start a loop, so only a return shows that it is called again.
+            if following is None or following is last:
+                yield machine.return_address
+            if following:
+                yield functions[program.symbol(following)].start
+            if last and written:
+                values |= inner_values(last, written, values)
+                written.clear()
+            for each in due.get(made, ()):
+                data = rows.setdefault(each.tensor, bytearray())
+                data += machine.read(pools[each.place.pointer] + each.place.offset, each.size)
+                if len(data) == each.tensor.type.nbytes:
+                    values[each.tensor] = np.frombuffer(data, each.tensor.type.dtype).reshape(each.tensor.shape)
+        watch.tell(position, values)
+    if npu:
+        npu.on_result = None

@@ -1,0 +1,42 @@
+"""Compares the reference with another runtime, layer by layer, on that runtime's own inputs to each layer."""
+
+from collections.abc import Sequence
+
+from microkiln.compiler.ir.graph import Graph
+from microkiln.compiler.ir.tensor import Array
+from microkiln.compiler.tolerance import Uncertainty
+from microkiln.workflows.layer_check import Comparison, Follower, LayerCheck, Sighting
+from microkiln.workflows.probing import Values
+from microkiln.workflows.runtimes import Runtime
+
+
+class RuntimeCheck:
+    def __init__(self, graph: Graph, runtime: Runtime) -> None:
+        self._graph, self._runtime, self._layers = graph, runtime, LayerCheck(graph, Follower(is_foreign=True))
+        inexact = Uncertainty.of(graph.nodes, graph).inexact
+        self._drifts = any(state.after in inexact for state in graph.states)
+        self._evaluated = self._compared = 0  # samples, since the last reset
+        runtime.reset()
+
+    @property
+    def values(self) -> Values:
+        return self._layers.values
+
+    def evaluate(self, inputs: Sequence[Array], is_reset: bool) -> list[Array]:
+        if is_reset and self._graph.states:
+            self._runtime.reset()
+            self._layers.reset()
+            self._evaluated = self._compared = 0
+        self._inputs, self._outputs = inputs, self._runtime.evaluate(inputs)
+        self._evaluated += 1
+        return self._outputs
+
+    def compare_layers(self) -> list[Comparison]:
+        """For the sample last evaluated. There are none once the runtime's state is unknown, since it does not show
+        it: after a sample that was not compared, or after any if rounding moves the state."""
+        if self._graph.states and self._evaluated > (1 if self._drifts else self._compared + 1):
+            return []
+        self._compared += 1
+        outputs = {port.tensor: values for port, values in zip(self._graph.outputs, self._outputs, strict=True)}
+        shown = {tensor: [Sighting(tensor, values)] for tensor, values in (self._runtime.tensors() | outputs).items()}
+        return self._layers.compare(self._inputs, shown)

@@ -1,3 +1,0 @@
-from microkiln.text_files import read_text
-
-__all__ = ["read_text"]
