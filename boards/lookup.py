@@ -137,7 +137,7 @@ def _read(path: Path, heirs: tuple[Path, ...]) -> _Table:
 
 def _parse(path: Path) -> _Table:
     try:
-        return parse_toml(read_text(path, _MAX_FILE_MIB))
+        return parse_toml(path.read_text("utf-8") if path.parent == _CATALOG else read_text(path, _MAX_FILE_MIB))
     except OSError as error:
         raise Refusal("unknown-board", f"{path}: {error.strerror}") from None
     except ValueError as error:
