@@ -40,8 +40,8 @@ class Inputs:
             self._add_extension(path)
         for key, what in _SAMPLES.items():
             if isinstance(given := arguments.get(key), str | os.PathLike):  # a list holds values, not paths
-                for path in self._new("samples", given):
-                    self._add_samples(path, what)
+                for path in self._new(key, given):
+                    self._add_samples(path, what, has_classes=key == "truth")
 
     def folder_reading(self, path: Path) -> str | None:
         """The folder of samples that would count a new file there as one of them."""
@@ -84,12 +84,12 @@ class Inputs:
         for path in (*inside, *folder.glob("*.py")):
             self.add(path, "the extension's file")
 
-    def _add_samples(self, path: Path, what: str) -> None:
+    def _add_samples(self, path: Path, what: str, has_classes: bool) -> None:
         self.add(path, what)
         for folder, files in _walk(path):
             self.sample_folders.setdefault(identity(folder), f"{what} {path}")
             for each in files:
-                if is_sample(each):
+                if is_sample(each) or (has_classes and each.suffix.lower() == ".txt"):
                     self.add(each, what)
 
 
