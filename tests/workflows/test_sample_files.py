@@ -177,6 +177,37 @@ def test_the_header_of_pandas_is_no_sample_and_a_sample_no_header(tmp_path):
     assert rows(read(path, "float32", (1, 4))) == [[0, 1, 2, 3], [4, 5, 6, 7]]
 
 
+@pytest.mark.parametrize(
+    ("text", "size", "expected"),
+    [
+        ("0\n-5\n7\n", 1, [[0], [-5], [7]]),
+        ("0,1\n1,1\n", 2, [[0, 1], [1, 1]]),
+        ("0,1,2,3\n4,5,6,-7\n", 4, [[4, 5, 6, -7]]),
+        (",0,1\n0,5,6\n1,7,8\n", 2, [[5, 6], [7, 8]]),
+        ("id,x\n3,4\n5,6\n", 1, [[4], [6]]),
+        ("id,x\n3,4\n5,6\n", 2, [[3, 4], [5, 6]]),
+    ],
+)
+def test_a_table_of_integers_needs_no_option(tmp_path, text, size, expected):
+    (path := tmp_path / "a.csv").write_text(text)
+    assert rows(read(path, "int8", (1, size), 0.5)) == expected
+
+
+@pytest.mark.parametrize(("came", "wanted", "side"), [("int8", "int16", "input"), ("uint8", "int8", "output")])
+def test_integers_that_are_no_pixels_are_taken_as_stored(came, wanted, side):
+    assert rows(read(np.array([[3, 100]], came), wanted, (1, 2), 0.5, side=side)) == [[3, 100]]
+
+
+def test_originals_may_stay_beside_what_was_made_from_them(tmp_path):
+    np.save(tmp_path / "a.npy", GREY)
+    for name in ("a.wav", "plot.svg"):
+        (tmp_path / name).touch()
+    assert read(tmp_path, *PICTURE).notes == ["Not read as samples: a.wav, plot.svg."]
+    (tmp_path / "plot.svg").rename(tmp_path / "b.heic")
+    Image.fromarray(GREY).save(tmp_path / "b.png")
+    assert rows(read(tmp_path, *PICTURE)) == [GREY.ravel().tolist()] * 2
+
+
 def test_tables_must_agree_on_the_order_of_their_columns(tmp_path):
     (tmp_path / "a.csv").write_text("x,y,label\n1,2,0\n")
     (tmp_path / "b.csv").write_text("label,y,x\n0,2,1\n")

@@ -137,27 +137,34 @@ class SampleSet:
             return converter.real if self._values == "real" else converter.stored
         if source.dtype.kind == "f":
             return converter.real
+        if self._side != "input":
+            return converter.stored
         if came != wanted and is_quantized(converter.tensor) and source.dtype.kind in "iu":
-            if source.dtype.itemsize == 1:
-                advice = ". Say what these are: pixels with --pixel-range, or else --input-values real or stored"
-                raise ValueError(f"{what} must hold {wanted} values, but is {came}{advice * (self._side == 'input')}")
-            if self._side == "input" and self.files:
+            if came == "uint8" or (came, wanted) == ("int8", "uint8"):
+                raise ValueError(
+                    f"{what} must hold {wanted} values, but is {came}. "
+                    "Say what these are: pixels with --pixel-range, or else --input-values real or stored"
+                )
+            if self.files:
                 self._note(f"The {came} values for {what} were taken as already quantised. See --input-values.")
-        elif came == "uint8" and wanted == "float32" and self._side == "input":
+        elif came == "uint8" and wanted == "float32":
             self._note(f"The uint8 values for {what} were not scaled. If they are pixels, see --pixel-range.")
         return converter.stored
 
     def _add_table(self, table: tables.Table) -> int:
         """A row holds a sample of every port, or whole inner axes of the only port."""
         types, rows, width, is_whole = [port.tensor.type for port in self._ports], 0, 0, True
+        size, inner = sum(each.size for each in types), types[0].shape if len(types) == 1 else ()
+        table = table.for_samples_of(size)
         for row in table.numbers():
             rows, width, is_whole = rows + 1, len(row), is_whole and bool((row == row.round()).all())
-        size, inner = sum(each.size for each in types), types[0].shape if len(types) == 1 else ()
         if table.may_start_with_header and width == size:
-            raise ValueError(
-                f"line {table.first_line} may be a sample, or the header that pandas writes. "
-                "Delete it if it is a header; otherwise write its 0 as 0.0"
-            )
+            if not table.has_only_integers():
+                raise ValueError(
+                    f"line {table.first_line} may be a sample, or the header that pandas writes. "
+                    "Delete it if it is a header; otherwise write its 0 as 0.0"
+                )
+            self._note(f"Line {table.first_line} of {table.path.name} was read as a sample, not as pandas' header.")
         if table.may_start_with_header and rows * width % size == width:
             table, rows = table.below_first_row(), rows - 1
         widths = {size, 1, *(math.prod(inner[axis:]) for axis in range(len(inner)))}

@@ -26,17 +26,27 @@ def sample_files(path: Path, note: Callable[[str], None]) -> list[Path]:
     if not path.is_dir():
         return [path]
     files = files_in(path)
-    found = [each for each in files if is_recording(each)]
+    originals = _originals(files)
+    found = [each for each in files if is_recording(each) and each not in originals]
     # Beside pictures or sounds, a table is only their index.
     wanted = {*found, *(f for f in files if f.suffix.lower() in ARRAY_SUFFIXES + (() if found else tables.SUFFIXES))}
     others = [each for each in files if each not in wanted]
-    if foreign := [each for each in others if _FOREIGN.fullmatch(each.suffix.lower())]:
+    foreign = [each for each in others if _FOREIGN.fullmatch(each.suffix.lower()) and each not in originals]
+    if foreign and (found or not wanted):
         raise Refusal("bad-samples", f"{foreign[0]}: this format is not read; convert the file, or move it away")
     if not wanted:
         raise Refusal("bad-samples", f"{path}: the folder has no .npz, .npy, .bin, .csv, .wav or image files")
     if others:
         note(f"Not read as samples: {some([os.fspath(each.relative_to(path)) for each in others])}.")
     return [each for each in files if each in wanted]
+
+
+def _originals(files: list[Path]) -> set[Path]:
+    """Sounds beside the arrays of their features, and unreadable files beside what they were converted to."""
+    arrays = {each.with_suffix("") for each in files if each.suffix.lower() in ARRAY_SUFFIXES}
+    converted = arrays | {each.with_suffix("") for each in files if is_recording(each)}
+    heard = {each for each in files if each.suffix.lower() in sounds.SUFFIXES and each.with_suffix("") in arrays}
+    return heard | {each for each in files if not is_sample(each) and each.with_suffix("") in converted}
 
 
 def is_sample(path: Path) -> bool:

@@ -37,6 +37,7 @@ class Table:
     delimiter: str | None  # None for spaces
     header: list[str]
     first_line: int
+    id_is_value: bool = False
 
     @classmethod
     def of(cls, path: Path) -> "Table":
@@ -52,7 +53,15 @@ class Table:
 
     @property
     def has_ids(self) -> bool:
-        return bool(self.header) and self.header[0].lower() in ("", "unnamed: 0", "id")
+        return bool(self.header) and self.header[0].lower() in ("", "unnamed: 0", "id") and not self.id_is_value
+
+    def for_samples_of(self, size: int) -> "Table":
+        """A column named id is a value like any other if a sample needs it."""
+        is_needed = self.has_ids and self.header[0].lower() == "id" and len(self.value_names) == size - 1
+        return replace(self, id_is_value=is_needed)
+
+    def has_only_integers(self) -> bool:
+        return all(cell.lstrip("+-").isdecimal() for _, cells in self.rows() for cell in cells)
 
     @cached_property
     def may_start_with_header(self) -> bool:
