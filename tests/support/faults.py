@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from unittest import mock
 
 import numpy as np
@@ -13,6 +14,8 @@ from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.passes import optimize
 from microkiln.compiler.passes.base import Pass, Sequential
 from microkiln.compiler.reference import Reference, by_reference, value_of
+
+_optimized = lru_cache(maxsize=1)(optimize)
 
 
 def off_by_one(node):
@@ -72,7 +75,7 @@ def masked(graph):
 
 def sites(graph):
     """The positions, in the optimised graph, of the layers that can be given a fault."""
-    nodes = enumerate(optimize(graph).nodes)
+    nodes = enumerate(_optimized(graph).nodes)
     return [
         position
         for position, node in nodes
@@ -80,11 +83,15 @@ def sites(graph):
     ]
 
 
+def applies(graph, position, fault):
+    return fault(_optimized(graph).nodes[position]) is not None
+
+
 def changes_values(graph, position, fault, samples):
     """Whether the layer gives other values for any of those samples."""
-    optimized = optimize(graph)
-    node, reference = optimized.nodes[position], Reference(optimized)
-    for values in map(reference.trace, samples) if (nodes := fault(node)) else ():
+    node, reference = _optimized(graph).nodes[position], Reference(_optimized(graph))
+    nodes = fault(node)
+    for values in map(reference.trace, samples):
         right = values[node.output]
         for each in nodes:
             (values[each.output],) = by_reference(each, [value_of(tensor, values) for tensor in each.inputs])
