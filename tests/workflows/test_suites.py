@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+import microkiln
 from microkiln.cli.main import main
 from microkiln.errors import Refusal
 from microkiln.workflows.compiling import CompilerOptions
@@ -198,3 +199,20 @@ def test_the_example_passes():
     assert result.cases[0].result.accuracy["samples"] == 200
     flags = re.findall(r"--[a-z]+", Path(EXAMPLE.with_name("github-workflow.yml")).read_text())
     assert set(flags) <= {flag for option in sys.modules["microkiln.cli.suites"].test.params for flag in option.opts}
+
+
+def test_a_case_with_nothing_to_compare_with_reads_pass_nowhere(suite, tmp_path, capfd):
+    microkiln.compile(tmp_path / "small.tflite", "corstone-300", project="tflite", name="streams").write(tmp_path)
+    path = suite('[[case]]\nmodel = "streams.tflite"\nboards = ["corstone-300"]\n')
+    files = {"--junit": tmp_path / "a.xml", "--markdown": tmp_path / "a.md", "--report": tmp_path / "a.html"}
+    assert main(["test", str(path), *(str(each) for pair in files.items() for each in pair)]) == 0
+    for text in ("".join(capfd.readouterr()), *(file.read_text() for file in files.values())):
+        assert "not compared" in text.lower() and "0 of 3" in text
+        assert not re.search(r"PASS|\| pass|1 passed|\] passed", text)
+    assert ElementTree.parse(files["--junit"]).find(".//skipped") is not None
+    facts = run_suite(path).to_json()
+    assert (facts["passed"], facts["not_compared"], facts["cases"][0]["status"]) == (0, 1, "NOT COMPARED")
+    (tmp_path / "test_own.py").write_text(
+        "def test_own(microkiln_run):\n    microkiln_run('streams.tflite', 'corstone-300')\n"
+    )
+    assert "2 skipped" in pytest_in(tmp_path)
