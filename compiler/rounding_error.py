@@ -75,12 +75,15 @@ def rounding_errors(node: Node, values: Sequence[Array], results: Sequence[Array
     return [np.nan_to_num(_EXAGGERATION * UNIT * each, posinf=0) for each in _in_units(node, values, sizes, is_foreign)]
 
 
-def foreign_error(node: Node, values: Sequence[Array]) -> Array | float:
+def foreign_error(node: Node, values: Sequence[Array], dense_rounds_once: bool) -> Array | float:
     """What another runtime may add to a layer that has the same inputs."""
     if isinstance(node.op, Weighted) and is_hybrid(node):
         return _hybrid_error(node, values)
     if rounds_once(node.op) and is_quantized(node.output):
         return _near_ties(node, values)
+    if dense_rounds_once and isinstance(node.op, ops.FullyConnected) and is_quantized(node.output):
+        once = replace(node, op=replace(node.op, rounds_once=True))
+        return np.maximum(_near_ties(once, values), by_reference(once, values)[0] != by_reference(node, values)[0])
     return float(isinstance(node.op, ops.Lookup))  # which no longer knows the real results
 
 

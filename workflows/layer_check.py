@@ -67,6 +67,7 @@ class Follower:
     """`is_foreign` says that another runtime showed the values. Any may be off by `least`."""
 
     is_foreign: bool = False
+    dense_rounds_once: bool = False
     least: float = 0
     trials: int = TRIALS
 
@@ -104,7 +105,10 @@ class Follower:
         yield tolerance.values
         operands = _operands(node, values)
         errors = rounding_errors(node, operands, [values[each] for each in node.outputs], self.is_foreign)
-        tolerance.widen(errors[node.outputs.index(tensor)] + (foreign_error(node, operands) if self.is_foreign else 0))
+        tolerance.widen(
+            errors[node.outputs.index(tensor)]
+            + (foreign_error(node, operands, self.dense_rounds_once) if self.is_foreign else 0)
+        )
         yield tolerance.values
         for trial in range(self.trials if len(chain) > 1 or has_inner_rounding(node, self.is_foreign) else 0):
             perturbed, others = Perturbed(trial, self.is_foreign), dict(values)

@@ -32,6 +32,7 @@ class Runtime(ABC):
     name: ClassVar[str]
     package: ClassVar[str]
     module: ClassVar[str]
+    dense_rounds_once: ClassVar[bool] = False  # where TensorFlow Lite Micro rounds twice
 
     def __init__(self, model: ModelSource, graph: Graph) -> None:
         try:
@@ -120,6 +121,7 @@ class _Micro(_TfliteRuntime):
 
 class _LiteRt(_TfliteRuntime):
     name, package, module = "litert", "ai-edge-litert", "ai_edge_litert.interpreter"
+    dense_rounds_once = True
 
     def _open(self) -> Any:
         session = self._module.Interpreter(

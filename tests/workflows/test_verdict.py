@@ -143,3 +143,12 @@ def test_a_hybrid_models_expected_outputs_are_not_excused_by_a_flat_share():
     assert microkiln.run(CASES / "net_hybrid.tflite", "host", samples, expect=samples).match
     inverted = {"output_0": samples["output_0"][..., ::-1]}
     assert not microkiln.run(CASES / "net_hybrid.tflite", "host", samples, expect=inverted).match
+
+
+@needs_litert
+def test_litert_may_round_a_dense_layer_once():
+    result = microkiln.run(CASES / "open_batch_sequence_dense.tflite", "host", reference="litert")
+    assert verdict(result) == (
+        "PASS",
+        ["within 1 of litert on 3 samples (each layer is right but for its own rounding)"],
+    )
