@@ -167,16 +167,11 @@ class _OnnxRuntime(Runtime):
         return list(self._last.values())[: len(self._graph.outputs)]
 
     def tensors(self) -> dict[Tensor, Array]:
-        """Inside the graph channels may have moved last. A tensor whose shape does not show whether is left out."""
-        found = {}
-        for tensor in self._graph.producers:
-            if (values := self._last.get(tensor.name)) is None or not _suits(values, tensor):
-                continue
-            layouts = [values, *([np.moveaxis(values, 1, -1)] if values.ndim > 2 else [])]
-            fitting = [each for each in layouts if each.shape == tensor.shape]
-            if fitting and (tensor in self._graph.results or np.array_equal(fitting[0], fitting[-1])):
-                found[tensor] = fitting[0]
-        return found
+        return {
+            tensor: tensor.origin.held_as(tensor.type, self._last[tensor.origin.name])
+            for tensor in self._graph.producers
+            if tensor.origin and tensor.origin.name in self._last
+        }
 
 
 RUNTIMES: dict[str, type[Runtime]] = {kind.name: kind for kind in (_Micro, _LiteRt, _OnnxRuntime)}

@@ -1,7 +1,7 @@
 """Tensors and their types."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -48,6 +48,31 @@ class TensorType:
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"
 
 
+@dataclass(frozen=True)
+class Origin:
+    """A value of an ONNX file, and what must be done to it to get the values of a tensor that holds it."""
+
+    name: str
+    shape: Shape
+    transposes: tuple[tuple[Shape, Shape], ...] = ()  # each is a shape to give it, and then an order of axes
+    offset: int = 0  # which is added, as where uint8 is held as int8
+
+    def transposed(self, shape: Shape, order: Shape) -> "Origin":
+        """Axes of size 1 are left out, so that a transpose and its inverse cancel across a reshape."""
+        kept, earlier = [axis for axis, size in enumerate(shape) if size != 1], self.transposes
+        shape, order = tuple(shape[axis] for axis in kept), tuple(kept.index(axis) for axis in order if axis in kept)
+        if earlier and shape == tuple(earlier[-1][0][axis] for axis in earlier[-1][1]):
+            earlier, shape, order = earlier[:-1], earlier[-1][0], tuple(earlier[-1][1][axis] for axis in order)
+        return replace(self, transposes=earlier if list(order) == sorted(order) else (*earlier, (shape, order)))
+
+    def held_as(self, type_: TensorType, values: Array) -> Array:
+        """From those that the file's value has."""
+        for shape, order in self.transposes:
+            values = values.reshape(shape).transpose(order)
+        values = (values.astype(np.int64) + self.offset).astype(type_.dtype) if self.offset else values
+        return values.reshape(type_.shape)
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
     """A value of the graph, equal only to itself. A constant has `data`."""
@@ -55,6 +80,7 @@ class Tensor:
     name: str
     type: TensorType
     data: Array | None = field(default=None, repr=False)
+    origin: Origin | None = field(default=None, repr=False)
 
     @classmethod
     def constant(cls, name: str, data: Array, quantization: Quantization | None = None) -> "Tensor":

@@ -20,6 +20,7 @@ from microkiln.compiler.ops.quantized import activation_range, rounds_once
 from microkiln.compiler.options import Option
 from microkiln.compiler.passes.base import graph_pass
 from microkiln.compiler.passes.context import PassContext
+from microkiln.compiler.passes.substitution import derived
 
 # The default keeps pixels aligned to words.
 PassContext.register_config("channel_multiple", Option(4, "remove_dead_channels leaves a multiple of this many."))
@@ -146,7 +147,7 @@ def _weigh(node: Node, op: Weighted, given: _Bounds) -> _Analysed:
 
 
 def _with_channels(tensor: Tensor, count: int) -> Tensor:
-    return replace(tensor, type=replace(tensor.type, shape=(*tensor.shape[:-1], count)))
+    return derived(tensor, (*tensor.shape[:-1], count), "live channels")
 
 
 def _rebuilt(

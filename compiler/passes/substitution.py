@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from microkiln.compiler.ir.graph import Graph, InvalidNode, Node
-from microkiln.compiler.ir.tensor import Shape, Tensor
+from microkiln.compiler.ir.tensor import Shape, Tensor, derived_name
 from microkiln.compiler.ir.verifier import verify_node
 from microkiln.compiler.ops import OPERATORS, EthosU, Reshape
 from microkiln.compiler.patterns import Expression, Match
@@ -17,8 +17,13 @@ def is_any(kinds: type | tuple[type, ...], *inputs: Expression) -> Expression:
 
 
 def like(tensor: Tensor, shape: Shape) -> Tensor:
-    """A new tensor of its type and scale."""
-    return Tensor(tensor.name, replace(tensor.type, shape=shape))
+    """A new tensor for the same values in the same order."""
+    return Tensor(tensor.name, replace(tensor.type, shape=shape), origin=tensor.origin)
+
+
+def derived(tensor: Tensor, shape: Shape, what: str) -> Tensor:
+    """A new tensor of its type and scale for other values, which its name describes."""
+    return Tensor(derived_name(tensor.name, what), replace(tensor.type, shape=shape))
 
 
 def is_planned(graph: Graph) -> bool:

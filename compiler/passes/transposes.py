@@ -16,7 +16,7 @@ from microkiln.compiler.ops.pointwise import Pointwise
 from microkiln.compiler.ops.rearrange import Transpose
 from microkiln.compiler.passes.base import graph_pass
 from microkiln.compiler.passes.orders import in_order, inverse, is_reshape, order_after_reshape, permuted
-from microkiln.compiler.passes.substitution import is_planned, like, pruned
+from microkiln.compiler.passes.substitution import derived, is_planned, like, pruned
 
 _NHWC = 0, 2, 3, 1
 
@@ -32,6 +32,15 @@ def without_transposes(graph: Graph, *, reorder_floats: bool) -> Graph:
         return graph
     result = _raised(pruned(_Sinker(graph, reorder_floats).sunk()))
     return result if _moved_bytes(result) <= _moved_bytes(graph) else graph
+
+
+def _reordered(tensor: Tensor, order: Shape) -> Tensor:
+    """A new tensor for its values with the axes in that order."""
+    shape = permuted(tensor.shape, order)
+    if is_reshape(tensor.shape, order):
+        return like(tensor, shape)
+    origin = tensor.origin and tensor.origin.transposed(tensor.shape, order)
+    return replace(derived(tensor, shape, "transposed"), origin=origin)
 
 
 def _moved_bytes(graph: Graph) -> int:
@@ -88,7 +97,7 @@ class _Sinker:
             return tensor
         if (tensor, order) not in self.transposed:
             op = Reshape(shape) if is_reshape(tensor.shape, order) else Transpose(order)
-            self.nodes.append(Node(op, (tensor,), (output or like(tensor, shape),), span))
+            self.nodes.append(Node(op, (tensor,), (output or _reordered(tensor, order),), span))
             self.transposed[tensor, order] = self.nodes[-1].output
         return self.transposed[tensor, order]
 
@@ -112,7 +121,7 @@ class _Sinker:
             if not is_shuffle or (needed := order_after_reshape(output.shape, _NHWC, data.shape)) is None:
                 return False
             source, order = self.operand(data, needed, node.span), _NHWC
-        stored = like(output, permuted(output.shape, order))
+        stored = _reordered(output, order)
         self.nodes.append(Node(Reshape(stored.shape), (source,), (stored,), node.span))
         self.pending[output] = _Pending(stored, order, held.span)
         return True
@@ -133,7 +142,7 @@ class _Sinker:
                 return False
         op, order = found
         inputs = tuple(self.operand(tensor, held.order, node.span) for tensor in node.inputs)
-        stored = like(node.output, permuted(node.output.shape, order))
+        stored = _reordered(node.output, order)
         self.nodes.append(Node(op, inputs, (stored,), node.span))
         self.pending[node.output] = _Pending(stored, order, held.span)
         return True
@@ -169,18 +178,17 @@ class _Sinker:
         is_alike_in_each_vector = (places - places[0] == np.arange(0, places.size, depth)[:, None]).all()
         if is_reshape(source.shape, held.order) or not is_alike_in_each_vector:
             return False
-        flat = _shuffled(source, data.shape)
+
+        def flattened(tensor: Tensor) -> Tensor:
+            return like(_reordered(like(tensor, source.shape), held.order), data.shape)
+
+        flat = flattened(source)
         self.nodes.append(Node(Reshape(data.shape), (held.stored,), (flat,), (*between, node)[0].span))
         for step in between:
             op = Reshape(data.shape) if step.op.is_view else step.op
-            self.nodes.append(Node(op, (flat,), (flat := _shuffled(step.output, data.shape),), step.span))
+            self.nodes.append(Node(op, (flat,), (flat := flattened(step.output),), step.span))
         self.nodes.append(replace(node, inputs=(flat, replace(weights, data=weights.values[:, places[0]]), bias)))
         return True
-
-
-def _shuffled(tensor: Tensor, shape: Shape) -> Tensor:
-    """For its values in an order that no transpose of it has, which must not pass for it."""
-    return replace(like(tensor, shape), name=f"{tensor.name}.shuffled")
 
 
 def _can_wait(node: Node) -> bool:
@@ -207,6 +215,6 @@ def _raised(graph: Graph) -> Graph:
         (data,), order = maker.inputs, move.op.order
         grows = data.type.nbytes < maker.output.type.nbytes and len(data.shape) == len(order) and _has_one_scale(data)
         if grows and (found := in_order(maker, order, reorder_floats=False)):
-            new[maker] = replace(move, inputs=(data,), outputs=(like(data, permuted(data.shape, order)),))
+            new[maker] = replace(move, inputs=(data,), outputs=(_reordered(data, order),))
             new[node] = Node(found[0], new[maker].outputs, move.outputs, maker.span)
     return replace(graph, nodes=tuple(new.get(node, node) for node in graph.nodes))

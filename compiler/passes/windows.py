@@ -12,7 +12,7 @@ from microkiln.compiler.ops.rearrange import BatchToSpaceNd, SpaceToBatchNd
 from microkiln.compiler.ops.window import Window
 from microkiln.compiler.passes.activations import known_range
 from microkiln.compiler.passes.rewrite import rewrite
-from microkiln.compiler.passes.substitution import if_valid, is_any, like
+from microkiln.compiler.passes.substitution import derived, if_valid, is_any, like
 from microkiln.compiler.patterns import Expression, Match, is_op, wildcard
 
 _MAX_PADDING, _MAX_STRIDE = 127, 3  # of accelerators, which can often take the separate PAD where they are exceeded
@@ -143,4 +143,4 @@ def _less_padding(pad: Node, crop: Node) -> Node | None:
     if min(before + after) < 0:
         return None
     op = replace(pad.op, before=before, after=after)
-    return Node(op, (data,), (like(data, op.output_shapes([data])[0]),))
+    return Node(op, (data,), (derived(data, op.output_shapes([data])[0], "padded"),))

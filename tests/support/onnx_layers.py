@@ -1,7 +1,6 @@
 """Each layer of a quantised ONNX model against unoptimised onnxruntime, on the runtime's own inputs."""
 
-from dataclasses import dataclass
-from itertools import permutations
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,20 +36,16 @@ def layer_tallies(model, samples):
                 node, [each.values if each.is_constant else values[each] for each in node.inputs]
             )
             values.update(zip(node.outputs, results, strict=True))
-            output, ours = node.outputs[0], results[0]
-            wanted = theirs.get(output.name)
-            if wanted is None or "f" in (wanted.dtype.kind, ours.dtype.kind) or wanted.size != ours.size:
+            output, ours, origin = node.outputs[0], results[0], node.outputs[0].origin
+            if not origin or origin.name not in theirs or ours.dtype.kind == "f":
                 continue
-            wanted = wanted.astype(np.int64) - np.iinfo(wanted.dtype).min + np.iinfo(ours.dtype).min
-            # Our tensor may have its axes in another order.
-            orders = permutations(range(wanted.ndim))
-            order = min(orders, key=lambda order: np.abs(wanted.transpose(order).ravel() - ours.ravel()).sum())
-            wanted = wanted.transpose(order).reshape(ours.shape)
+            wanted = origin.held_as(output.type, theirs[origin.name]).astype(np.int64)
             is_tie = np.zeros(ours.shape, bool)
-            if output.name in reals and _often_ties(node):
-                steps = theirs[reals[output.name]].transpose(order).reshape(ours.shape).astype(float) / output.scale
+            if origin.name in reals and _often_ties(node):
+                steps = replace(origin, offset=0).held_as(output.type, theirs[reals[origin.name]]).astype(float)
+                steps /= output.scale
                 is_tie = np.abs(steps % 1 - 0.5) < _TIE
-            tally, errors = tallies.setdefault(output.name, Tally(node.op.name)), np.abs(wanted - ours)
+            tally, errors = tallies.setdefault(origin.name, Tally(node.op.name)), np.abs(wanted - ours)
             if not node.op.is_view:
                 tally.values += errors.size
                 tally.differing += np.count_nonzero(errors * ~is_tie)

@@ -23,8 +23,6 @@ from microkiln.compiler.ops.ranking import TopkV2
 from microkiln.compiler.ops.sums import Cumsum
 from microkiln.compiler.passes.activations import CLAMPS
 
-__all__ = ["CONVERTERS", "Erf", "cast", "combined", "leaky_relu", "where"]
-
 _LARGEST = float(np.finfo(np.float32).max)
 
 

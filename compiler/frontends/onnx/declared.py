@@ -23,6 +23,11 @@ def type_name(code: int) -> str:
         return f"type {code}"
 
 
+def is_widened(code: int) -> bool:
+    """Whether we hold such values as float32, though the file does not."""
+    return type_name(code) in _WIDENED
+
+
 def computed_type(name: str) -> str:
     """The type that we hold such values in."""
     if (name := _WIDENED.get(name, name)) not in MOVABLE:

@@ -1,6 +1,5 @@
 """Joins what exporters write as several float operators. Results may change in their last bits."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -8,14 +7,13 @@ import numpy as np
 
 from microkiln.compiler import ops
 from microkiln.compiler.frontends import limits
-from microkiln.compiler.frontends.onnx.arithmetic import Erf
-from microkiln.compiler.frontends.onnx.builder import Builder, as_quantization, scales_of
+from microkiln.compiler.frontends.onnx.builder import as_quantization, scales_of
+from microkiln.compiler.frontends.onnx.curves import Erf
 from microkiln.compiler.ir.graph import Graph, Node, Span
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.division import Div
 from microkiln.compiler.ops.functions import Gelu, Neg
-from microkiln.compiler.ops.logic import Less, SelectV2
 from microkiln.compiler.passes.substitution import like, pruned
 
 _LINEAR = ops.Add, ops.Sub, ops.Mul, Div
@@ -79,22 +77,6 @@ def _gelus_of(source: Tensor, erf: Node, nodes: Sequence[Node]) -> dict[Node, No
 
 def _variable(node: Node) -> Tensor | None:
     return next((tensor for tensor in node.inputs if not tensor.is_constant), None)
-
-
-def with_erf_expanded(graph: Graph) -> Graph:
-    """erf(x) is 2 gelu(u) / u - 1 at u = x sqrt 2, which is kept clear of 0."""
-    nodes: list[Node] = []
-    for node in graph.nodes:
-        if not isinstance(node.op, Erf):
-            nodes.append(node)
-            continue
-        builder = Builder(node.output.name, node.span, nodes)
-        scaled = builder.apply(ops.Mul(), node.inputs[0], math.sqrt(2))
-        is_tiny = builder.apply(Less(), builder.apply(ops.Abs(), scaled), 1e-9, dtype="bool")
-        scaled = builder.apply(SelectV2(), is_tiny, 1e-9, scaled, dtype="float32")
-        doubled = builder.apply(ops.Mul(), builder.apply(Div(), builder.apply(Gelu(), scaled), scaled), 2)
-        nodes.append(Node(ops.Sub(), (doubled, builder.constant(1)), node.outputs, node.span))
-    return replace(graph, nodes=tuple(nodes))
 
 
 def _with_affine_maps_folded(graph: Graph, allowance: limits.Allowance) -> Graph:

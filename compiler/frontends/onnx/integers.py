@@ -9,6 +9,7 @@ from microkiln.compiler import ops
 from microkiln.compiler.frontends.onnx.builder import MOVES, without_scales
 from microkiln.compiler.frontends.onnx.fusion import MAX_SPAN, on_samples
 from microkiln.compiler.frontends.onnx.integer_layers import Format, Integers, format_of, reals, signed, stored
+from microkiln.compiler.frontends.onnx.origins import with_origins_spread
 from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, Span
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops.binary import Elementwise
@@ -29,32 +30,14 @@ def in_integers(graph: Graph) -> Graph:
     walker, targets = _Walker(), _targets(graph)
     for node in graph.nodes:
         walker.visit(node, targets.get(node.outputs[0]))
-    return pruned(replace(graph, nodes=_named(walker, graph)))
-
-
-def _named(walker: "_Walker", graph: Graph) -> tuple[Node, ...]:
-    """The walker's nodes, in which the name of a quantised value of the file is on the tensors that hold it alone."""
-    makers = {tensor: node for node in walker.nodes for tensor in node.outputs if tensor not in graph.producers}
-    names: dict[Tensor, str] = {}
-    quantized = [node.output for node in graph.nodes if isinstance(node.op, ops.Quantize)]
-    for value in quantized:
-        twin = walker.twins.get(value)
-        while twin and twin in makers and twin not in names:
-            names[twin] = value.name
-            twin = makers[twin].inputs[0] if _keeps_values(makers[twin]) else None
-    taken = {value.name for value in quantized}
-    names |= {tensor: f"{tensor.name}.part" for tensor in makers if tensor not in names and tensor.name in taken}
-    named = {tensor: replace(tensor, name=name) for tensor, name in names.items()}
-
-    def renamed(tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        return tuple(named.get(tensor, tensor) for tensor in tensors)
-
-    return tuple(replace(node, inputs=renamed(node.inputs), outputs=renamed(node.outputs)) for node in walker.nodes)
-
-
-def _keeps_values(node: Node) -> bool:
-    changes_type = isinstance(node.op, ops.Quantize) and is_quantized(node.inputs[0])
-    return node.op.is_view or (changes_type and signed(format_of(node.inputs[0])) == signed(format_of(node.output)))
+    # Such a float is now made from its twin, which is rounded already.
+    twinned = (
+        node.output
+        for node in graph.nodes
+        if node.outputs[0] in walker.twins and not isinstance(node.op, ops.Dequantize)
+    )
+    rounded = [tensor for tensor in twinned if tensor.type.dtype == "float32" and targets.get(tensor)]
+    return pruned(with_origins_spread(replace(graph, nodes=tuple(walker.nodes)), rounded))
 
 
 def _targets(graph: Graph) -> dict[Tensor, Format | None]:

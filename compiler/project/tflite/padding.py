@@ -7,7 +7,7 @@ from microkiln.compiler.ops import MaxPool2D, Pad
 from microkiln.compiler.ops.convolution import Convolution
 from microkiln.compiler.ops.quantized import is_quantized
 from microkiln.compiler.ops.reductions import ends
-from microkiln.compiler.passes.substitution import like
+from microkiln.compiler.passes.substitution import derived
 
 
 def with_named_padding(node: Node) -> list[Node]:
@@ -20,6 +20,6 @@ def with_named_padding(node: Node) -> list[Node]:
         return [node]
     zero = data.zero_point if is_quantized(data) else 0
     pad = Pad((0, top, left, 0), (0, bottom, right, 0), ends(data.type.dtype)[0] if isinstance(op, MaxPool2D) else zero)
-    padded = like(data, pad.output_shapes([data])[0])
+    padded = derived(data, pad.output_shapes([data])[0], "padded")
     inner = replace(node, op=replace(op, padding=(0, 0, 0, 0)), inputs=(padded, *node.inputs[1:]))
     return [Node(pad, (data,), (padded,), node.span), inner]

@@ -175,7 +175,7 @@ def test_models_that_rounding_twice_got_wrong(name):
 
 def test_a_layers_result_has_the_name_of_its_quantised_value():
     graph = load(wrapped("x[1,4,9] W[4,4,3]: y = Conv(x, W)", "int8").SerializeToString())
-    assert [node.output.name for node in optimize(graph).nodes if node.op.name == "CONV_2D"] == ["y_q"]
+    assert [node.output.name for node in optimize(graph).nodes if node.op.name == "CONV_2D"] == ["y_q (transposed)"]
 
 
 @needs_shared
