@@ -19,7 +19,7 @@ from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.indexing import Indexed
 from microkiln.compiler.ops.lstm import gate_scales
 from microkiln.compiler.ops.movement import Movement
-from microkiln.compiler.ops.quantized import activated, is_quantized, rounds_once
+from microkiln.compiler.ops.quantized import Rounded, activated, is_quantized
 from microkiln.compiler.ops.rearrange import Rearrangement
 from microkiln.compiler.ops.reductions import ReduceExtremum
 from microkiln.compiler.ops.resize import Sampling
@@ -75,34 +75,23 @@ def rounding_errors(node: Node, values: Sequence[Array], results: Sequence[Array
     return [np.nan_to_num(_EXAGGERATION * UNIT * each, posinf=0) for each in _in_units(node, values, sizes, is_foreign)]
 
 
-def foreign_error(node: Node, values: Sequence[Array], dense_rounds_once: bool) -> Array | float:
-    """What another runtime may add to a layer that has the same inputs."""
-    if isinstance(node.op, Weighted) and is_hybrid(node):
-        return _hybrid_error(node, values)
-    if rounds_once(node.op) and is_quantized(node.output):
-        return _near_ties(node, values)
-    if dense_rounds_once and isinstance(node.op, ops.FullyConnected) and is_quantized(node.output):
-        once = replace(node, op=replace(node.op, rounds_once=True))
-        return np.maximum(_near_ties(once, values), by_reference(once, values)[0] != by_reference(node, values)[0])
-    return float(isinstance(node.op, ops.Lookup))  # which no longer knows the real results
-
-
-def _near_ties(node: Node, values: Sequence[Array]) -> Array:
-    """onnxruntime computes a quantised layer in float32, so a result that is about half-way may go either way."""
-    output, results = node.output, []
+def near_ties(node: Node, values: Sequence[Array]) -> Array:
+    """Where a quantised layer's real result is so nearly half-way that float32 arithmetic may round it either way."""
+    assert isinstance(node.op, Rounded)
+    op, output, results = replace(node.op, rounds_once=True), node.output, list[Array]()
     for factor in (1 - _TIE, 1 + _TIE):
         quantization = Quantization.per_tensor(output.scale * factor, output.zero_point)
         nudged = Tensor(output.name, replace(output.type, quantization=quantization))
-        results += by_reference(replace(node, outputs=(nudged,)), values)
-    return np.asarray(results[0] != results[1], float)
+        results += by_reference(Node(op, node.inputs, (nudged,)), values)
+    return np.asarray(results[0] != results[1])
 
 
 @np.errstate(all="ignore")
-def _hybrid_error(node: Node, values: Sequence[Array]) -> Array:
-    """Of rounding each input on its own."""
+def hybrid_error(node: Node, values: Sequence[Array]) -> Array:
+    """What a foreign runtime adds to a convolution or a dense layer by rounding each of its inputs."""
     data, weights, bias = node.inputs
     squares = Tensor.constant(weights.name, np.square(values[1], dtype=np.float32))
-    counted = [np.float32(values[0] != 0), squares.values, np.zeros_like(values[2])]
+    counted = [(values[0] != 0).astype(np.float32), squares.values, np.zeros_like(values[2])]
     (totals,) = by_reference(replace(_linear(node), inputs=(data, squares, bias)), counted)
     scales = weights.quantization.scales if is_quantized(weights) else 1
     return np.asarray(_DEVIATIONS * _input_step(node, values[0]) * np.sqrt(totals / 12) * scales)

@@ -14,9 +14,10 @@ from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.program import Program
 from microkiln.compiler.reference import by_reference, value_of
-from microkiln.compiler.rounding_error import Perturbed, foreign_error, has_inner_rounding, is_inexact, rounding_errors
+from microkiln.compiler.rounding_error import Perturbed, has_inner_rounding, is_inexact, rounding_errors
 from microkiln.compiler.tolerance import TRIALS, Uncertainty, errors_of
 from microkiln.workflows.probing import Values
+from microkiln.workflows.runtimes import Runtime
 
 TRIALS_AFTER_A_FAULT = 2  # since the verdict is then known
 
@@ -64,10 +65,9 @@ class Fault:
 
 @dataclass
 class Follower:
-    """`is_foreign` says that another runtime showed the values. Any may be off by `least`."""
+    """The values come from the generated code, or else from the `runtime`. Any may be off by `least`."""
 
-    is_foreign: bool = False
-    dense_rounds_once: bool = False
+    runtime: Runtime | None = None
     least: float = 0
     trials: int = TRIALS
 
@@ -103,15 +103,13 @@ class Follower:
         """Ever wider ones, each of which takes more work."""
         node, tolerance = chain[-1], Uncertainty.of(chain).tolerance(tensor, values[tensor])
         yield tolerance.values
-        operands = _operands(node, values)
-        errors = rounding_errors(node, operands, [values[each] for each in node.outputs], self.is_foreign)
-        tolerance.widen(
-            errors[node.outputs.index(tensor)]
-            + (foreign_error(node, operands, self.dense_rounds_once) if self.is_foreign else 0)
-        )
+        operands, is_foreign = _operands(node, values), self.runtime is not None
+        errors = rounding_errors(node, operands, [values[each] for each in node.outputs], is_foreign)
+        leeway = self.runtime.leeway(node, operands) if self.runtime else 0
+        tolerance.widen(errors[node.outputs.index(tensor)] + leeway)
         yield tolerance.values
-        for trial in range(self.trials if len(chain) > 1 or has_inner_rounding(node, self.is_foreign) else 0):
-            perturbed, others = Perturbed(trial, self.is_foreign), dict(values)
+        for trial in range(self.trials if len(chain) > 1 or has_inner_rounding(node, is_foreign) else 0):
+            perturbed, others = Perturbed(trial, is_foreign), dict(values)
             for each in chain:
                 others.update(zip(each.outputs, perturbed(each, _operands(each, others)), strict=True))
             tolerance.admit(others[tensor])

@@ -12,8 +12,7 @@ from microkiln.workflows.runtimes import Runtime
 
 class RuntimeCheck:
     def __init__(self, graph: Graph, runtime: Runtime) -> None:
-        self._graph, self._runtime = graph, runtime
-        self._layers = LayerCheck(graph, Follower(is_foreign=True, dense_rounds_once=runtime.dense_rounds_once))
+        self._graph, self._runtime, self._layers = graph, runtime, LayerCheck(graph, Follower(runtime))
         inexact = Uncertainty.of(graph.nodes, graph).inexact
         self._drifts = any(state.after in inexact for state in graph.states)
         self._evaluated = self._compared = 0  # samples, since the last reset

@@ -152,3 +152,14 @@ def test_litert_may_round_a_dense_layer_once():
         "PASS",
         ["within 1 of litert on 3 samples (each layer is right but for its own rounding)"],
     )
+
+
+@needs_shared
+@pytest.mark.parametrize("form", ["qdq", "qoperator"])
+def test_onnxruntime_may_break_ties_its_own_way_but_no_more(form, monkeypatch):
+    model = SHARED / "models" / f"micro_kws_m_static_{form}.onnx"
+    assert microkiln.run(model, "host", reference="onnxruntime").match
+    graph = microkiln.load(model)
+    twice = (replace(n, op=replace(n.op, rounds_once=False)) if n.op.name == "CONV_2D" else n for n in graph.nodes)
+    monkeypatch.setattr("microkiln.workflows.run.load_model", lambda *_: replace(graph, nodes=tuple(twice)))
+    assert "onnxruntime computes" in microkiln.run(model, "host", reference="onnxruntime").first_difference["cause"]

@@ -1,0 +1,9 @@
+"""Other people's runtimes, as a second opinion. Each is used only where the user has installed it."""
+
+from microkiln.workflows.runtimes.base import Runtime
+from microkiln.workflows.runtimes.onnx import OnnxRuntime
+from microkiln.workflows.runtimes.tflite import LiteRt, Micro
+
+__all__ = ["RUNTIMES", "Runtime"]
+
+RUNTIMES: dict[str, type[Runtime]] = {kind.name: kind for kind in (Micro, LiteRt, OnnxRuntime)}
