@@ -154,12 +154,18 @@ def test_litert_may_round_a_dense_layer_once():
     )
 
 
+def one_step_up(node):
+    data, weights, bias = node.inputs
+    steps = node.output.scale / (data.scale * np.array(weights.quantization.scales))
+    return replace(node, inputs=(data, weights, replace(bias, data=bias.values + steps.astype(np.int32))))
+
+
 @needs_shared
 @pytest.mark.parametrize("form", ["qdq", "qoperator"])
 def test_onnxruntime_may_break_ties_its_own_way_but_no_more(form, monkeypatch):
     model = SHARED / "models" / f"micro_kws_m_static_{form}.onnx"
     assert microkiln.run(model, "host", reference="onnxruntime").match
     graph = microkiln.load(model)
-    twice = (replace(n, op=replace(n.op, rounds_once=False)) if n.op.name == "CONV_2D" else n for n in graph.nodes)
-    monkeypatch.setattr("microkiln.workflows.run.load_model", lambda *_: replace(graph, nodes=tuple(twice)))
+    misread = [one_step_up(node) if node.op.name == "CONV_2D" else node for node in graph.nodes]
+    monkeypatch.setattr("microkiln.workflows.run.load_model", lambda *_: replace(graph, nodes=tuple(misread)))
     assert "onnxruntime computes" in microkiln.run(model, "host", reference="onnxruntime").first_difference["cause"]

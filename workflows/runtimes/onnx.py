@@ -28,9 +28,10 @@ class OnnxRuntime(Runtime):
     suffix = ".onnx"
 
     def leeway(self, node: Node, values: Sequence[Array]) -> Array | float:
-        """It computes quantised layers in float32. A table no longer knows its real results, so any may be a tie."""
+        """It computes quantised layers in float32, whose error is a good part of a 16-bit step. A table no longer
+        knows its real results, so any may be a tie."""
         if isinstance(node.op, Rounded) and is_quantized(node.output):
-            return near_ties(node, values)
+            return 1 if node.output.type.dtype == "int16" else near_ties(node, values)
         return 1 if isinstance(node.op, ops.Lookup) else super().leeway(node, values)
 
     def _open(self) -> Any:
