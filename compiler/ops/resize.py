@@ -134,11 +134,6 @@ class ResizeBilinear(Resize, Rounded):
         """What the weights of four pixels add up to."""
         return math.prod(axis.one for axis in self.neighbours(data))
 
-    def exact_shift(self, node: Node) -> int:
-        """Where a shift is all that rounding once takes, its bits. Ties are common there, and go to even as ONNX's."""
-        (data,), whole = node.inputs, self.whole(node.inputs[0])
-        return whole.bit_length() - 1 if data.quantization == node.output.quantization and whole.bit_count() == 1 else 0
-
     def _factor(self, data: Tensor, output: Tensor) -> float:
         return data.scale / output.scale / self.whole(data)
 
@@ -186,8 +181,7 @@ class ResizeBilinear(Resize, Rounded):
         )
         if is_fixed and self.rounds_once:
             centred = np.asarray(total) - node.inputs[0].zero_point * rows.one * columns.one
-            stage, shift = self.output_stage(node), self.exact_shift(node)
-            return (stage.store(np.rint(centred / 2**shift)) if shift else stage.apply(centred),)
+            return (self.output_stage(node).apply(centred),)
         if is_fixed:
             total = (total + ONE**2 // 2 - (total < 0)) // ONE**2
         return (np.asarray(total + 0.5 if values[0].dtype == np.uint8 else total).astype(values[0].dtype),)

@@ -46,7 +46,6 @@ class _Bilinear(Template):
     ones: tuple[int, ...] | None  # the weight of a whole row and of a whole column, in fixed point
     stage: OutputStage | None  # where it rounds once
     zero_point: int
-    exact_shift: int
     scale: Function
 
 
@@ -81,7 +80,7 @@ def lower_bilinear(region: Region) -> Kernel:
     if data.type.dtype == "uint8" and not (stage or (weights * _EXACT_STEPS % 1).any()):
         weights, ones = (weights * ONE).astype(np.int64), (ONE, ONE)
     is_fixed = weights.dtype.kind == "i"
-    scaling = ones if is_fixed else None, stage, *((data.zero_point, op.exact_shift(region.root)) if stage else (0, 0))
+    scaling = ones if is_fixed else None, stage, data.zero_point if stage else 0
     template = _Bilinear(data.type.dtype, data.shape, output.shape, places.dtype.name, *scaling, scale_of(stage))
     constants = {"places": places, "weights": weights.astype(np.int16) if is_fixed else weights}
     return Kernel(Function.of("resize_bilinear", template), (RowWalk.whole(data),), natural_rows(output), constants)

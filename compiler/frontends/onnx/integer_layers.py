@@ -124,12 +124,15 @@ class Integers(Builder):
             return self._weighted(op, inputs, target)
         if isinstance(op, ops.LeakyRelu | ops.Abs):
             return self.rescaled(op, data, target)
-        if isinstance(op, Sum | ops.Softmax | ResizeBilinear):
+        if isinstance(op, Sum | ops.Softmax):
             return self.into(target, _once(op), data)
         if isinstance(op, Paired):
             return self._paired(op, inputs, data, target)
         if isinstance(op, ops.AveragePool2D):
             return self._averaged(op, data, target)
+        if isinstance(op, ResizeBilinear):
+            is_exact = format_of(data) == target and all(map(np.array_equal, op.places(data), _once(op).places(data)))
+            return self.into(target, op if is_exact else _once(op), data)
         raise InvalidNode("it has no integer form")
 
     def _averaged(self, op: ops.AveragePool2D, data: Tensor, target: Format) -> Tensor:

@@ -31,6 +31,7 @@ LAYERS = {
     "softmax": "x[2000,10]: y = Softmax(x)",
     "concat": f"{IMAGE} z[1,16,40,40]: a = Sigmoid(z); y = Concat<axis=1>(x, a)",
     "leaky relu": f"{IMAGE}: y = LeakyRelu(x)",
+    "resize": 'x[1,64,8,8]: a = Sigmoid(x); y = Resize<mode="linear">(a, , <1.,1,2,2>)',
 }
 # Between a DequantizeLinear of each input and a QuantizeLinear with a scale of its own. Constants stay floats.
 BARE = {
@@ -146,18 +147,6 @@ def test_ties_of_floats_and_of_changes_of_scale_go_to_even(board):
     halves = np.arange(-150, 150, dtype=np.float32).reshape(2, 150) / 8
     found = microkiln.run(load(model.SerializeToString()), board, [halves[None]]).outputs
     np.testing.assert_array_equal([each[0] for each in found], runtime_outputs(model, [halves]), strict=True)
-
-
-@pytest.mark.parametrize("zero_point", [-128, 7])
-def test_ties_of_a_resize_go_to_even(zero_point):
-    model = parsed(
-        f"""(int8[1,4,6,6] x) => (int8[1,4,12,12] y)
-        <float s = {{0.25}}, int8 z = {{{zero_point}}}, float[4] k = {{1,1,2,2}}>
-        {{ r = DequantizeLinear(x, s, z)  f = Resize<mode="linear">(r, , k)  y = QuantizeLinear(f, s, z) }}"""
-    )
-    values = np.random.default_rng(0).integers(-128, 128, (1, 4, 6, 6), np.int8)
-    found = microkiln.run(load(model.SerializeToString()), "host", [values[None]]).outputs[0][0]
-    np.testing.assert_array_equal(found, runtime_outputs(model, [values])[0], strict=True)
 
 
 @pytest.mark.parametrize(
