@@ -1,4 +1,7 @@
-"""LOGISTIC, TANH and HARD_SWISH, in the fixed-point arithmetic that TensorFlow Lite defines."""
+"""LOGISTIC, TANH and HARD_SWISH, in the fixed-point arithmetic that TensorFlow Lite defines.
+
+The first two can also round int16 once, to any scale.
+"""
 
 import math
 from abc import abstractmethod
@@ -12,15 +15,16 @@ from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops.checks import require, require_range
 from microkiln.compiler.ops.fixed_point import INT32_MAX, Multipliers, rounding_shift, saturate16
 from microkiln.compiler.ops.pointwise import Pointwise, tabulated
-from microkiln.compiler.ops.quantized import saturated
+from microkiln.compiler.ops.quantized import Rounded, saturated
 from microkiln.compiler.ops.series import exp, reciprocal
+from microkiln.compiler.ops.splines import Spline, fitted_spline
 
 _ARGUMENT_BITS = 27  # fraction bits of an int8 sigmoid's argument
 
 
 @dataclass(frozen=True)
-class Sigmoid(Pointwise):
-    """An S-shaped curve, whose output has a fixed scale and zero point."""
+class Sigmoid(Pointwise, Rounded):
+    """An S-shaped curve, whose output has a fixed scale and zero point unless it `rounds_once`."""
 
     output_bits: ClassVar[int]  # fraction bits of an int8 output
     output_zero_point: ClassVar[int]
@@ -36,8 +40,17 @@ class Sigmoid(Pointwise):
     def curve(self, arguments: Array) -> Array:
         """From Q27 to Q31."""
 
+    def exact(self, x: Array) -> Array:
+        return self.real(x)
+
+    def spline(self, data: Tensor, output: Tensor) -> Spline:
+        require(data.type.dtype == "int16", "it can round only int16 once")
+        return fitted_spline(self.exact, data.scale, output.scale)
+
     def check_scales(self, data: Tensor, output: Tensor) -> None:
-        if data.type.dtype == "uint8":
+        if self.rounds_once:
+            self.spline(data, output)
+        if self.rounds_once or data.type.dtype == "uint8":
             return
         wide = output.type.dtype == "int16"
         require_range(output, 15 if wide else self.output_bits, 0 if wide else self.output_zero_point)
@@ -55,6 +68,8 @@ class Sigmoid(Pointwise):
         return int(factor), shift
 
     def apply(self, node: Node, centred: Array) -> Array:
+        if self.rounds_once:
+            return self.spline(node.inputs[0], node.output).apply(centred)
         if node.output.type.dtype == "uint8":
             return tabulated(self.real, node, centred)
         return (self._apply_int16 if node.output.type.dtype == "int16" else self._apply_int8)(node, centred)
@@ -90,6 +105,9 @@ class Logistic(Sigmoid):
     def real(self, x: Array) -> Array:
         results: Array = 1 / (1 + np.exp(-x).astype(np.float32))  # the rounding shows in a uint8 table
         return results
+
+    def exact(self, x: Array) -> Array:
+        return np.asarray((1 + np.tanh(x / 2)) / 2)
 
     def curve(self, arguments: Array) -> Array:
         upper = reciprocal(exp(-np.abs(arguments), _ARGUMENT_BITS))

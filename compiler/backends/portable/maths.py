@@ -72,7 +72,6 @@ class _ScaleOnce(Template):
 @dataclass(frozen=True)
 class _ScaleNearest(Template):
     path = "kernels/c/scale_nearest.c.j2"
-    high_multiply: Function
     fraction_bits: int  # that lie below the mantissa
 
 
@@ -92,12 +91,12 @@ def scale(rounding: Rounding = "twice") -> Function:
     if rounding == "twice":
         return Function.of("scale", _Scale(routine("high_multiply")))
     if rounding == "nearest":
-        return Function.of("scale", _ScaleNearest(routine("high_multiply"), 0))
+        return Function.of("scale", _ScaleNearest(0))
     return Function.of("scale", _ScaleOnce(mantissa_bits(rounding)))
 
 
 def scale_of(stage: OutputStage | None) -> Function:
     """The same, for the stage's own `mantissas`."""
     if stage and stage.has_fractions:
-        return Function.of("scale", _ScaleNearest(routine("high_multiply"), FRACTION_BITS))
+        return Function.of("scale", _ScaleNearest(FRACTION_BITS))
     return scale(stage.rounding if stage else "twice")

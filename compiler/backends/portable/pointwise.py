@@ -14,6 +14,7 @@ from microkiln.compiler.ops.fixed_point import Multipliers
 from microkiln.compiler.ops.functions import ROOT_BITS, RealFunction, Root, Rsqrt
 from microkiln.compiler.ops.pointwise import Dequantize, LeakyRelu, Pointwise, Quantize, Rescaling, is_per_channel
 from microkiln.compiler.ops.quantized import OutputStage, is_quantized
+from microkiln.compiler.ops.splines import HEIGHT_BITS
 from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
@@ -78,6 +79,14 @@ class _Sigmoid(_EachValue):
     shift: int
 
 
+@dataclass(frozen=True)
+class _Spline(_EachValue):
+    path = "kernels/c/spline.c.j2"
+    bits: int
+    short_products: tuple[bool, ...]  # for each step of Horner's rule, whether 32 bits hold its product
+    height_bits: int = HEIGHT_BITS
+
+
 def lower(region: Region) -> Kernel:
     node, op, output = region.root, region.root.op, region.output
     assert isinstance(op, Pointwise)
@@ -98,6 +107,10 @@ def lower(region: Region) -> Kernel:
         template = _Dequantize(*each, 0)
     elif data.type.element_bytes == 1:
         return lookup(region, data, op.table(node), op.lowest_input(node))
+    elif isinstance(op, Sigmoid) and op.rounds_once:
+        spline = op.spline(data, output)
+        constants["cubics"], reach = spline.coefficients.astype(np.int32), np.abs(spline.coefficients).cumsum(1).max(0)
+        template = _Spline(*each, spline.bits, tuple((reach[:-1] + 4 << spline.bits < 2**31).tolist()))
     elif isinstance(op, Sigmoid):
         constants["samples"] = logistic_samples().astype(np.uint16)
         template = _Sigmoid(*each, op, *op.int16_scaling(data))

@@ -7,13 +7,13 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import InvalidNode
 from microkiln.compiler.ir.tensor import Array, Quantization, Tensor
-from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.fixed_point import FRACTION_BITS
 
 # The error of a bias in the output's steps, on average over the channels, is the share of values that it changes.
 # These are the bits of fraction to try, each with the error that it may leave.
 _TRIES = (0, 5e-5), (FRACTION_BITS, 5e-5)
 _INT16_TRIES = (0, 1e-3), (0, 1e-2)  # the first is about the error of float32 itself
+_MAX_COMPARED = 1024  # channels, beyond which some step is sure to move
 
 
 def integer_bias(
@@ -29,22 +29,21 @@ def integer_bias(
         finer = (scales / gain).astype(np.float32).astype(np.float64)
         with np.errstate(all="ignore"):
             terms = np.rint(bias / (units := data.scale * finer / 2**bits))
-        require(np.abs(terms).max() < 2 ** (39 if is_wide else 31 + bits), "its bias is too large")
-        if bits and data.scale * finer.max() >= step:
-            continue
-        if _is_near(bias, terms * units, data, data.scale * scales, output, limit):
+        fits = np.abs(terms).max() < 2 ** (39 if is_wide else 31 + bits)
+        fits = fits and not (bits and data.scale * finer.max() >= step)
+        if fits and _is_near(bias, terms * units, data, data.scale * scales, output, limit):
             whole, fractions = np.divmod(terms.astype(np.int64), 2**bits)
             quantization = replace(weights.quantization, scales=tuple(finer.tolist()))
             gained = Tensor.constant(weights.name, weights.values * gain, quantization)
             return gained, whole.astype(np.int64 if is_wide else np.int32), tuple(fractions.tolist()) if bits else ()
-    raise InvalidNode("its bias is too fine")
+    raise InvalidNode("its bias is too large or too fine")
 
 
 def _is_near(bias: Array, rounded: Array, data: Tensor, units: Array, output: Quantization, limit: float) -> bool:
     """Either the error is small, or the sums are so few that it takes none of them to another step."""
     (step,), (zero_point,) = output.scales, output.zero_points
     error = np.mean((np.abs(rounded - bias) - np.abs(bias) * 2**-23).clip(0)) / step  # beyond the bias's last bit
-    if data.type.dtype == "int16" or error <= limit:
+    if data.type.dtype == "int16" or error <= limit or bias.size > _MAX_COMPARED:
         return bool(error <= limit)
     edges = (np.arange(255)[:, None] + np.iinfo(data.type.dtype).min + 0.5 - zero_point) * step
     return np.array_equal(np.ceil((edges - bias) / units), np.ceil((edges - rounded) / units))

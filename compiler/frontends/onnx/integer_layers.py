@@ -124,7 +124,7 @@ class Integers(Builder):
             return self._weighted(op, inputs, target)
         if isinstance(op, ops.LeakyRelu | ops.Abs):
             return self.rescaled(op, data, target)
-        if isinstance(op, Sum | ops.Softmax):
+        if isinstance(op, Sum | ops.Softmax | ops.Logistic | ops.Tanh):
             return self.into(target, _once(op), data)
         if isinstance(op, Paired):
             return self._paired(op, inputs, data, target)

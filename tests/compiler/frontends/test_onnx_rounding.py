@@ -61,8 +61,9 @@ BARE = {
     "relu": f"{IMAGE}: y = Relu(x)",
     "leaky relu": LAYERS["leaky relu"],
     "tanh": f"{IMAGE}: y = Tanh(x)",
+    "sigmoid": f"{IMAGE}: y = Sigmoid(x)",
 }
-INT16_IN_FLOATS = {"two classes", "many classes", "tanh"}  # TensorFlow Lite's tables are several steps off
+INT16_IN_FLOATS = {"two classes", "many classes"}  # TensorFlow Lite's tables are several steps off
 
 
 def samples_of(model, count=2):
@@ -156,10 +157,24 @@ def test_ties_of_floats_and_of_changes_of_scale_go_to_even(board):
 def test_models_that_rounding_twice_got_wrong(name):
     path = ROOT / "tests" / "fixtures" / "rounding" / name
     graph, stored = load(path.with_suffix(".onnx")), np.load(path.with_suffix(".npz"))
-    assert in_floats(graph) <= {"TANH"}
+    assert not in_floats(graph)
     for given, wanted in zip(stored["input_0"], stored["output_0"], strict=True):
         for each in (graph, optimize(graph)):
             np.testing.assert_array_equal(evaluate(each, [given])[0], wanted)
+
+
+@pytest.mark.parametrize(("scale", "output_scale"), [(2e-4, 3.1e-5), (5e-6, 5e-6), (5e-4, 8e-6)])
+@pytest.mark.parametrize(("name", "function"), [("TANH", np.tanh), ("LOGISTIC", lambda x: 1 / (1 + np.exp(-x)))])
+def test_an_int16_curve_at_every_input(name, function, scale, output_scale):
+    graph = microkiln.parse_graph(f"""
+        input %x: int16[256,256] q({scale}, 0)
+        %y: int16[256,256] q({output_scale}, 0) = {name}(%x) {{"rounds_once": true}} @0:{name}
+        output %y
+    """)
+    values, (node,) = np.arange(-(2**15), 2**15).reshape(1, 256, 256), graph.nodes
+    result = microkiln.run(graph, "host", [values.astype(np.int16)])
+    wanted = (function(values * node.inputs[0].scale) / node.output.scale).clip(-(2**15), 2**15 - 1)
+    assert result.match and np.abs(result.outputs[0] - wanted).max() < 0.503
 
 
 def test_a_layers_result_has_the_name_of_its_quantised_value():
