@@ -78,7 +78,8 @@ class Call(Expression):
         if self.name not in kinds:
             yield f"there is no operator {self.name}; there are {', '.join(sorted(kinds))}"
             return
-        known, arity = [each.name for each in fields(kinds[self.name])], getattr(kinds[self.name], "arity", None)
+        known = [each.name for each in sorted(fields(kinds[self.name]), key=lambda each: bool(each.kw_only))]
+        arity = getattr(kinds[self.name], "arity", None)
         for name in set(attributes).difference(known):
             yield f"{self.name} has no attribute {name!r}; it has {', '.join(known) or 'none'}"
         if self.arguments is not None and arity not in (None, len(self.arguments)):
