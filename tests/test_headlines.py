@@ -34,7 +34,7 @@ def test_the_manual_gives_the_recorded_figures_at_equal_sram():
 @needs_shared
 @pytest.mark.parametrize("name", BENCHMARK_MODELS)
 def test_the_cycles_at_equal_sram_are_as_recorded(name):
-    for point in (RECORD[name][0], RECORD[name][-1]):
+    for point in RECORD[name][:: max(1, len(RECORD[name]) - 1)]:  # the smallest and the largest
         estimate = npu_equal_sram.ours(name, ram_limit=point["sram"])
         assert estimate.sram_bytes <= point["sram"]
         assert estimate.cycles == pytest.approx(point["microkiln"], rel=0.01)

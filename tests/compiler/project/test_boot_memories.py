@@ -26,12 +26,13 @@ def test_a_users_statics_are_not_taken_for_the_models(tmp_path):
 
 def test_a_sample_too_large_for_the_codes_memory_goes_with_the_constants(tmp_path):
     graph = parse_graph("""
-        input %x: int8[150000] q(1.0, 0)
-        %y: int8[150000] q(1.0, 0) = RESHAPE(%x) {"shape": [150000]}
+        input %x: float32[2000]
+        %y: float32[2000] = TANH(%x)
         output %y
     """)
-    project = microkiln.compile(graph, "grove-vision-ai-v2", core="cortex-m33")
-    assert console_of(microkiln.build(project.write(tmp_path)), "grove-vision-ai-v2") == "PASS\n"
+    board = board_like(tmp_path, "grove-vision-ai-v2", 'name = "itcm"\nsize = "8K"')
+    project = microkiln.compile(graph, board, core="cortex-m33")
+    assert console_of(microkiln.build(project.write(tmp_path / "project")), board) == "PASS\n"
 
 
 def test_the_stack_may_not_lie_in_a_ram_that_nothing_has_set_up(tmp_path):

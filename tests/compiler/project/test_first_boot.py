@@ -50,8 +50,7 @@ def test_alifs_port_1_reaches_neither_mram_nor_ospi(tmp_path):
 
 def test_one_port_for_everything_costs_time(tmp_path):
     two_ports = board_like(tmp_path, "alif-e7", 'name = "mram"\nnpu_ports = [1]')
-    model = CASES / "conv_stack_odd_channels.tflite"
-    shared, apart = (microkiln.estimate(model, board=board).estimates[0].cycles for board in ("alif-e7", two_ports))
+    shared, apart = (microkiln.estimate(SMALL, board=board).estimates[0].cycles for board in ("alif-e7", two_ports))
     assert shared > apart
 
 
@@ -160,7 +159,8 @@ def registers_at_main(tmp_path, board, place, hook=""):
                 show(REGISTER(0xE000ED9C)), show(REGISTER(0xE000EDA0));
         return 0;
     }}\n"""
-    image = build_files(tmp_path, files_for(board, place=place) | {"firmware/main.c": PRELUDE + main}, board)
+    files = {name: text for name, text in files_for(board, place=place).items() if not name.startswith("model/net")}
+    image = build_files(tmp_path, files | {"firmware/main.c": PRELUDE + main}, board)
     console = microkiln.run(image, board).console
     return console if "FAIL" in console else [int(word, 16) for word in console.split()]
 

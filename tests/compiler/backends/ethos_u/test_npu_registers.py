@@ -47,7 +47,7 @@ def test_an_operation_sets_every_register_that_vela_sets(name):
     assert {register for register in theirs if not register.startswith("DMA")} <= ours.keys()
 
 
-@pytest.mark.parametrize(("name", "options"), [("softmax", {}), ("cascade", {"optimize": "ram"})])
+@pytest.mark.parametrize(("name", "options"), [("softmax_peaked", {}), ("cascade", {"optimize": "ram"})])
 def test_no_operation_inherits_a_value(name, options):
     stream, program = our_stream(name, **options)
     kernels = [step.operation for step in program.steps if isinstance(step.operation, Kernel)]
