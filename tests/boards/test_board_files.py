@@ -115,7 +115,7 @@ def test_constants_placed_in_ram_are_copied_from_the_flash(tmp_path, toolchain):
     board, place = "nucleo-h7a3zi", {"constants": "dtcm", "arena": "sram", "state": "ahb_sram"}
     project = microkiln.compile(CASES / "lstm_state_batch2.tflite", board, name="net", place=place)
     image = microkiln.build(project.write(tmp_path), toolchain=toolchain)
-    assert memories_of(image, board, r"^net_layer_\d+_", "^arena", r"\bstate") == list(place.values())
+    assert memories_of(image, board, r"^net_layer_\d+_", "^arena", "_kept$") == list(place.values())
     assert {address >> 24 for address, _ in Image.read(image).segments} == {8}
     assert console_of(image, board) == "PASS\n"
 
