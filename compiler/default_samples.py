@@ -15,9 +15,9 @@ from microkiln.compiler import ops
 from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.noise import Texture, textured_inputs
-from microkiln.compiler.ops.control import loop_depth
+from microkiln.compiler.ops.control import Control, loop_depth
 from microkiln.compiler.ops.quantized import is_quantized
-from microkiln.compiler.reference import Reference, trace, value_of
+from microkiln.compiler.reference import Reference, by_reference, trace, value_of
 from microkiln.errors import CheckFailed
 
 COUNT = 3
@@ -32,7 +32,7 @@ _TEXTURES = (
     Texture(amplitude=1 / 64),
 )
 _CANDIDATES, _MOST_CANDIDATES = 20, 64  # the second for a model that takes few of the first ones
-_MOST_STEPS = 32  # to fill a model's state
+_MOST_STEPS, _FILLING_WORK = 512, 2**27  # to fill a model's state
 _BLENDS = 4
 _WORK = 2**25  # of the reference, in values and in sixteenths of a multiplication, that the search may take
 _MAX_NESTED_WORK = 2**32  # past which the reference of loops within loops might never end
@@ -50,6 +50,7 @@ class _Candidate:
     coverage: Sequence[Array]  # masks of what it exercises
     outputs: Sequence[Array]
     liveliness: float  # the share of its outputs' values that are unsaturated
+    reached: frozenset[Node] = frozenset()  # among them those of branches and loops
 
 
 def can_evaluate(graph: Graph) -> bool:
@@ -74,13 +75,15 @@ def default_count(graph: Graph, samples: Iterator[Sample]) -> int:
     if not (graph.states and graph.has_reference and can_evaluate(graph)):
         return COUNT
     reference, steps = Reference(graph), 0
-    filled = [np.zeros(state.before.shape, bool) for state in graph.states]
+    filled, fastest = [np.zeros(state.before.shape, bool) for state in graph.states], np.zeros(len(graph.states))
     with suppress(CheckFailed):
-        for sample in islice(samples, min(_MOST_STEPS, _WORK // _work(graph))):
+        for sample in islice(samples, min(_MOST_STEPS, _FILLING_WORK // _work(graph))):
             values, before, steps = reference.trace(sample), filled, steps + 1
             pairs = zip(before, graph.states, strict=True)
             filled = [old | (value_of(state.after, values) != state.initial) for old, state in pairs]
-            if all(new.mean() - old.mean() < 0.5 / _MOST_STEPS for new, old in zip(filled, before, strict=True)):
+            # A window fills at a steady rate. What trickles in afterwards are values that were 0 by chance.
+            gains = np.array([(new & ~old).sum() for new, old in zip(filled, before, strict=True)])
+            if (gains <= (fastest := np.maximum(fastest, gains)) / 8).all():
                 break
     return max(steps, COUNT)
 
@@ -90,7 +93,7 @@ def _work(graph: Graph) -> int:
     return 1 + sum(node.op.work(node) // 16 + node.outputs[0].type.size * 8 + 20_000 for node in graph.nodes)
 
 
-def _candidates(graph: Graph, generator: np.random.Generator) -> list[_Candidate]:
+def _candidates(graph: Graph, generator: "np.random.Generator") -> list[_Candidate]:
     allowed = max(COUNT, _WORK // _work(graph))
     usual = ([each] * len(graph.inputs) for each in _TEXTURES)
     unusual = ([Texture.random(generator) for _ in graph.inputs] for _ in count())
@@ -120,8 +123,14 @@ def _top(candidate: _Candidate) -> list[int]:
 
 
 def _tried(graph: Graph, texture: Sequence[Texture], inputs: Sample) -> _Candidate:
+    reached: set[Node] = set()
+
+    def noting(node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+        reached.add(node)
+        return node.op.run(node, values, noting) if isinstance(node.op, Control) else by_reference(node, values)
+
     try:
-        values = trace(graph, inputs)
+        values = trace(graph, inputs, noting)
     except CheckFailed:
         return _Candidate(texture, inputs, -1, (), (), 0)
     computing = [node for node in graph.nodes if not node.op.is_view]
@@ -132,7 +141,7 @@ def _tried(graph: Graph, texture: Sequence[Texture], inputs: Sample) -> _Candida
     last = (_last_computed(port.tensor, graph) for port in graph.outputs)
     liveliness = _share([unsaturated[each] for each in last if each in unsaturated])
     coverage = [mask for tensor, each in unsaturated.items() for mask in _coverage(values[tensor], each)]
-    return _Candidate(texture, inputs, _share(finite), coverage, outputs, liveliness)
+    return _Candidate(texture, inputs, _share(finite), coverage, outputs, liveliness, frozenset(reached))
 
 
 def _coverage(values: Array, unsaturated: Array) -> Iterator[Array]:
@@ -178,10 +187,11 @@ def _chosen(candidates: Sequence[_Candidate]) -> list[_Candidate]:
     left = [each for each in candidates if each.finite >= (best if best == 1 else best - 0.1)]
     chosen, seen = list[_Candidate](), [np.zeros_like(each) for each in left[0].coverage]
 
-    def gain(candidate: _Candidate) -> tuple[bool, bool, float]:
+    def gain(candidate: _Candidate) -> tuple[int, bool, bool, float]:
         novelty = min((_difference(candidate, each) for each in chosen), default=1)
         coverage = _share([new & ~old for new, old in zip(candidate.coverage, seen, strict=True)])
-        return novelty > 0, candidate.liveliness > 0, 8 * coverage + candidate.liveliness + novelty
+        unreached = candidate.reached.difference(*(each.reached for each in chosen))
+        return len(unreached), novelty > 0, candidate.liveliness > 0, 8 * coverage + candidate.liveliness + novelty
 
     while left and len(chosen) < COUNT:
         chosen.append(max(left, key=gain))

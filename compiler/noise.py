@@ -25,7 +25,7 @@ class Texture:
     smoothness: float = 0  # the share of it that varies slowly along each axis, as pictures and spectra do
 
     @classmethod
-    def random(cls, generator: np.random.Generator) -> "Texture":
+    def random(cls, generator: "np.random.Generator") -> "Texture":
         return cls(2 ** generator.uniform(-10, 8), generator.choice([0, 1, 1, 4, -1]), generator.uniform())
 
 
@@ -35,12 +35,12 @@ def seeded_inputs(graph: Graph, samples: int, seed: int) -> list[Array]:
     return [_white(graph, port.tensor, (samples, *port.tensor.shape), generator) for port in graph.inputs]
 
 
-def textured_inputs(graph: Graph, textures: Sequence[Texture], generator: np.random.Generator) -> list[Array]:
+def textured_inputs(graph: Graph, textures: Sequence[Texture], generator: "np.random.Generator") -> list[Array]:
     """One sample, with a texture for each input."""
     return [_textured(graph, port.tensor, each, generator) for port, each in zip(graph.inputs, textures, strict=True)]
 
 
-def _white(graph: Graph, tensor: Tensor, shape: Shape, generator: np.random.Generator) -> Array:
+def _white(graph: Graph, tensor: Tensor, shape: Shape, generator: "np.random.Generator") -> Array:
     dtype = np.dtype(tensor.type.dtype)
     if dtype.kind == "b":
         return generator.integers(0, 2, shape).astype(dtype)
@@ -52,7 +52,7 @@ def _white(graph: Graph, tensor: Tensor, shape: Shape, generator: np.random.Gene
     return generator.standard_normal(shape).astype(dtype)
 
 
-def _textured(graph: Graph, tensor: Tensor, texture: Texture, generator: np.random.Generator) -> Array:
+def _textured(graph: Graph, tensor: Tensor, texture: Texture, generator: "np.random.Generator") -> Array:
     dtype = np.dtype(tensor.type.dtype)
     if texture == Texture() or dtype.kind == "b" or any(_index_counts(graph, tensor)):
         return np.asarray(_white(graph, tensor, tensor.shape, generator))
@@ -71,7 +71,7 @@ def _textured(graph: Graph, tensor: Tensor, texture: Texture, generator: np.rand
     return np.asarray(np.rint(values).clip(limits.min, limits.max), dtype)
 
 
-def _smooth(shape: Shape, generator: np.random.Generator) -> Array:
+def _smooth(shape: Shape, generator: "np.random.Generator") -> Array:
     """A random walk along every axis, within -1 and 1."""
     field = generator.standard_normal(shape)
     for axis in (axis for axis, size in enumerate(shape) if size > 4):  # a shorter one has colours, say

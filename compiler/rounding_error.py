@@ -23,6 +23,7 @@ from microkiln.compiler.ops.quantized import Rounded, activated, is_quantized
 from microkiln.compiler.ops.rearrange import Rearrangement
 from microkiln.compiler.ops.reductions import ReduceExtremum
 from microkiln.compiler.ops.resize import Sampling
+from microkiln.compiler.ops.signal.fourier import Fourier
 from microkiln.compiler.reference import Evaluator, by_reference
 
 UNIT = 2.0**-24  # the relative error of one rounding to float32
@@ -34,7 +35,7 @@ _DEVIATIONS = 5  # of a hybrid layer's error
 _EXACT = (
     *(Movement, Rearrangement, Sampling, Indexed, ops.DynamicUpdateSlice, ops.SelectV2, ops.TopkV2, ops.Cast),
     *(Extremum, ReduceExtremum, ops.MaxPool2D, ops.Relu, ops.Relu6, ops.ReluN1To1, ops.Relu0To1, ops.Dequantize),
-    *(ops.Abs, ops.Neg, ops.Floor, ops.Ceil, ops.Round, ops.FloorDiv, ops.FloorMod),
+    *(ops.Abs, ops.Neg, ops.Floor, ops.Ceil, ops.Round, ops.FloorMod),
 )
 _SUMS = Weighted, ops.BatchMatmul, ops.Svdf, ops.Sum, ops.Cumsum, ops.AddN, ops.AveragePool2D, ops.ResizeBilinear
 _RECURRENT = ops.UnidirectionalSequenceLstm, ops.Gru
@@ -53,6 +54,8 @@ def is_inexact(node: Node) -> bool:
 def is_hybrid(node: Node) -> bool:
     if isinstance(node.op, Control):
         return any(is_hybrid(inner) for graph in node.op.graphs for inner in graph.nodes)
+    if isinstance(node.op, ops.Svdf):
+        return is_float(node.inputs[0]) and node.inputs[2].type.quantization is not None
     weighs_floats = isinstance(node.op, (Weighted, ops.BatchMatmul, *_RECURRENT)) and is_float(node.inputs[0])
     return weighs_floats and (any(map(is_quantized, node.inputs)) or _is_dynamic_onnx(node))
 
@@ -116,6 +119,8 @@ def _in_units(node: Node, values: Sequence[Array], sizes: Sequence[Array], is_fo
         return [8 * (1 + each) for each in sizes]
     if isinstance(op, ops.DetectionPostProcess):  # a corner is a difference, and the other outputs are copies
         return [4 * size.max(-1, keepdims=True) * np.ones(size.shape), *map(np.zeros_like, sizes[1:])]
+    if isinstance(op, Fourier):  # every value is made of the whole frame
+        return [2 * math.log2(op.fft_length) * np.sqrt(np.square(size).mean(-1, keepdims=True)) + 2 * size]
     if isinstance(op, ops.Softmax | ops.LogSoftmax):
         exponents = (values[0].max(-1, keepdims=True) - values[0]) * getattr(op, "beta", 1)
         error = 4 + size.shape[-1] / 4 + exponents

@@ -69,15 +69,14 @@ class Tolerance:
 
     def __init__(self, right: Array, is_inexact: bool, is_chaotic: bool = False) -> None:
         self._right, self._is_chaotic, self._spread = right, is_chaotic, np.zeros(right.shape)
+        self._step = np.inf  # the least by which a trial has moved any value
         self._least: Array | float = 0.0
         if is_inexact and right.dtype.kind == "f":
             self._least = _OWN_ERROR * np.nan_to_num(np.abs(right, dtype=float), posinf=0) + FLUSHED
 
     @property
     def values(self) -> Array:
-        spread = self._spread
-        if self._is_chaotic and spread.any():
-            spread = np.maximum(spread, spread[spread > 0].min())
+        spread = np.maximum(self._spread, self._step) if self._step < np.inf else self._spread
         return np.asarray(self._least + _MARGIN * spread)
 
     def widen(self, errors: Array) -> None:
@@ -85,4 +84,6 @@ class Tolerance:
         self._spread = np.maximum(self._spread, np.nan_to_num(errors, posinf=0))
 
     def admit(self, trial: Array) -> None:
-        self.widen(errors_of(trial, self._right))
+        self.widen(errors := errors_of(trial, self._right))
+        if self._is_chaotic:
+            self._step = errors[errors > 0].min(initial=self._step)

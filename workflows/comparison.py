@@ -118,6 +118,8 @@ class Tally:
         explained = []
         for each, layer in zip(comparisons, made, strict=True):
             if layer and each.wrong.any():
+                if not (is_finite := np.isfinite(each.found) & np.isfinite(each.right)).all():  # as of 0 / 0
+                    each = replace(each, right=np.where(is_finite, each.right, each.found))
                 self.stepped += int(each.wrong.sum()) * (each.found.dtype.kind != "f")
                 each = replace(each, tolerance=np.maximum(each.tolerance, errors_of(each.found, each.right)))
             explained.append(each)

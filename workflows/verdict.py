@@ -7,9 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
+from microkiln.compiler.ir.graph import Node, describe_node
 from microkiln.compiler.ir.tensor import Array, Tensor
+from microkiln.compiler.ops import If
 from microkiln.compiler.reference import value_of
-from microkiln.compiler.rounding_error import is_float
 from microkiln.compiler.tolerance import arithmetic_of
 from microkiln.errors import CheckFailed, MicrokilnError
 from microkiln.workflows.comparison import Answers, Tally
@@ -51,7 +52,8 @@ class Judge:
     # By sample, where every layer was right: the outputs as the layers made them.
     _made: dict[int, list[Comparison | None]] = field(init=False, default_factory=dict)
     _exact: dict[int, list[Array]] = field(init=False, default_factory=dict)  # the reference's outputs, where known
-    _finite: dict[Tensor, bool] = field(init=False, default_factory=dict)  # whether a layer ever had such a value
+    _has_number: dict[Tensor, bool] = field(init=False, default_factory=dict)  # whether a layer ever had one
+    _branches: set[tuple[Node, bool]] = field(init=False, default_factory=set)  # that were taken
 
     @cached_property
     def _count(self) -> int:
@@ -67,6 +69,10 @@ class Judge:
             return 0
         return min(self._count, _FEW) if self.expected else self._count
 
+    @cached_property
+    def _ifs(self) -> list[Node]:
+        return [node for node in self.trial.graph.nodes if isinstance(node.op, If) and not node.inputs[0].is_constant]
+
     @property
     def watch(self) -> Watch:
         return Watch(self._watched, self._see)
@@ -81,8 +87,8 @@ class Judge:
             return
         graph, by_tensor = self.trial.graph, {each.tensor: each for each in comparisons}
         for tensor, each in by_tensor.items():
-            if not self._finite.get(tensor):
-                self._finite[tensor] = not is_float(tensor) or bool(np.isfinite(each.right).any())
+            self._has_number[tensor] = self._has_number.get(tensor) or not np.isnan(each.right).all()
+        self._branches |= {(node, value_of(node.inputs[0], self._check.layers.values).item()) for node in self._ifs}
         if fault := Fault.among(sample, comparisons, shown):
             self._fault = self._fault or fault
         else:
@@ -103,7 +109,8 @@ class Judge:
         tally = Tally()
         for sample, comparisons in enumerate(self._outputs(result.outputs, tally)):
             tally.add(sample, comparisons)
-        unproved = [tensor for tensor, is_finite in self._finite.items() if not is_finite]
+        is_whole = self._watched == self._count
+        unproved = [tensor for tensor, has_number in self._has_number.items() if is_whole and not has_number]
         is_wrong, compared = bool(tally.mismatch or self._fault), 0 if unproved else tally.samples
         return replace(
             result,
@@ -113,7 +120,7 @@ class Judge:
             mismatch=tally.mismatch,
             compared_with="expected" if self.expected else self.runtime.name if self.runtime else "reference",
             compared_samples=self._count if is_wrong else compared,
-            compared_tensors=len(self._finite),
+            compared_tensors=len(self._has_number),
             layer_samples=self._watched,
             tolerance=tally.tolerance if self.tolerance is None else self.tolerance,
             tolerance_for=arithmetic_of(graph, is_foreign) if self.tolerance is None else "given",
@@ -160,7 +167,10 @@ class Judge:
         if tally.not_finite and tally.samples:
             yield f"{counted(tally.not_finite, 'value')} of the outputs were NaN or infinite, which proves nothing."
         if unproved:
-            yield f"{unproved[0].name!r} is the first tensor that has no finite value in any sample."
+            yield f"{unproved[0].name!r} is the first tensor that is all NaN in every sample."
+        for node in self._ifs if self._watched == self._count else ():
+            if not {(node, True), (node, False)} <= self._branches:
+                yield f"Every sample took the same branch of {describe_node(node)}, so the other was not compared."
 
     def explained(
         self, result: RunResult, folder: str | os.PathLike[str] | None, arguments: Mapping[str, object]

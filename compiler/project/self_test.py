@@ -18,7 +18,7 @@ from microkiln.compiler.tolerance import TRIALS, Uncertainty
 from microkiln.errors import CheckFailed
 
 # Enough where only floats move, since their tolerance is many times their usual error. Integers move by whole steps.
-_FLOAT_TRIALS = 8
+_STEADY_TRIALS = 8
 
 Values = Mapping[Tensor, Array]
 
@@ -55,27 +55,31 @@ class Sample:
     def of(cls, program: Program, source: Graph, oracle: Oracle) -> "Sample":
         """The best default sample in which rounding moves no integer, or else the best. If the model takes none of
         them, the error is the answer."""
-        candidates, usable = list(islice(default_samples(source, 0), COUNT)), list[Sample]()
+        candidates, unsteady = list(islice(default_samples(source, 0), COUNT)), list[Sequence[Array]]()
+        fallback = cls(candidates[0], status="MICROKILN_E_DATA")
         if not can_evaluate(source):
             return cls(candidates[0])
         for inputs in candidates:
             try:
-                sample, is_steady = cls._answered(program, source, oracle, inputs)
+                sample = cls._answered(program, source, oracle, inputs, must_be_steady=True)
             except InvalidNode:
                 return cls(inputs)
             except CheckFailed as error:
                 if error.code != "bad-data":
                     raise
                 continue
-            if is_steady:
+            if sample is None:
+                unsteady.append(inputs)
+            elif sample.outputs:
                 return sample
-            usable.append(sample)
-        return usable[0] if usable else cls(candidates[0], status="MICROKILN_E_DATA")
+            else:
+                fallback = sample
+        return (unsteady and cls._answered(program, source, oracle, unsteady[0], must_be_steady=False)) or fallback
 
     @classmethod
     def _answered(
-        cls, program: Program, source: Graph, oracle: Oracle, inputs: Sequence[Array]
-    ) -> tuple["Sample", bool]:
+        cls, program: Program, source: Graph, oracle: Oracle, inputs: Sequence[Array], must_be_steady: bool
+    ) -> "Sample | None":
         rounds = default_count(source, _rounds(inputs)) if source.states else 1
 
         def last_round(evaluator: Evaluator) -> Values:
@@ -86,23 +90,20 @@ class Sample:
 
         right, uncertainty = last_round(oracle.evaluator), Uncertainty.of(source.nodes, source)
         outputs = [value_of(port.tensor, right) for port in source.outputs]
-        if not all(np.isfinite(each).any() for each in outputs):
-            return cls(inputs, rounds), False
+        if not all(np.isfinite(each).any() for each in outputs) or any(np.isnan(v).all() for v in right.values()):
+            return cls(inputs, rounds)
         layers = LayerCheckBuilder(program, source, right, uncertainty)
-        tolerances = [
-            uncertainty.tolerance(port.tensor, each) for port, each in zip(source.outputs, outputs, strict=True)
-        ]
-        integers, is_steady = [tensor for tensor in uncertainty.inexact if not is_float(tensor)], True
-        for trial in range((TRIALS if integers else _FLOAT_TRIALS) if uncertainty.inexact else 0):
-            if trial == _FLOAT_TRIALS and is_steady:
-                break
+        tolerances = list(map(uncertainty.tolerance, (port.tensor for port in source.outputs), outputs))
+        integers = [tensor for tensor in uncertainty.inexact if not is_float(tensor)]
+        for trial in range((_STEADY_TRIALS if must_be_steady else TRIALS) if uncertainty.inexact else 0):
             values = last_round(Perturbed(trial, False, oracle.evaluator))
-            is_steady &= all(np.array_equal(values[tensor], right[tensor]) for tensor in integers)
+            if must_be_steady and not all(np.array_equal(values[tensor], right[tensor]) for tensor in integers):
+                return None
             layers.admit(values)
             for port, tolerance in zip(source.outputs, tolerances, strict=True):
                 tolerance.admit(value_of(port.tensor, values))
         expected = tuple(_expected(array, each.values) for array, each in zip(outputs, tolerances, strict=True))
-        return cls(inputs, rounds, expected, layers.finish(is_steady)), is_steady
+        return cls(inputs, rounds, expected, layers.finish(must_be_steady))
 
     @property
     def given(self) -> Iterator[list[Array]]:

@@ -1,5 +1,6 @@
 """PASS has to be earned: by every layer, on finite values, within each value's own tolerance."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from microkiln.cli.main import main
 from microkiln.compiler.passes import optimize
 from microkiln.simulator.toolchain import Toolchain
 from microkiln.workflows.wording import verdict
-from tests.support import faults
+from tests.support import faults, streaming_files
 from tests.support.environment import CASES, EXAMPLE, ROOT, SHARED, needs_litert, needs_qemu, needs_shared
 
 FILES = ROOT / "tests" / "fixtures" / "verdict"
@@ -169,3 +170,45 @@ def test_onnxruntime_may_break_ties_its_own_way_but_no_more(form, monkeypatch):
     misread = [one_step_up(node) if node.op.name == "CONV_2D" else node for node in graph.nodes]
     monkeypatch.setattr("microkiln.workflows.run.load_model", lambda *_: replace(graph, nodes=tuple(misread)))
     assert "onnxruntime computes" in microkiln.run(model, "host", reference="onnxruntime").first_difference["cause"]
+
+
+def test_a_long_window_is_filled():
+    weights = np.random.default_rng(0).normal(size=400).round(3).tolist()
+    graph = microkiln.parse_graph(f"""
+        input %x: float32[1,4]
+        state %past: float32[1,396] = {[0] * 396}
+        const %w: float32[1,400] = {weights}
+        const %b: float32[1] = [0]
+        %all: float32[1,400] = CONCATENATION(%past, %x) {{"axis": 1}}
+        %kept: float32[1,396] = SLICE(%all) {{"begin": [0, 4], "size": [1, 396], "stride": [1, 1]}}
+        %y: float32[1,1] = FULLY_CONNECTED(%all, %w, %b)
+        next %past = %kept
+        output %y
+    """)
+    assert microkiln.run(graph, "host").samples == 100
+
+
+def test_both_branches_are_taken_or_the_result_says_so():
+    branches = dict.fromkeys(("then", "otherwise"), "input %x: float32[16]\n%y: float32[16] = ABS(%x)\noutput %y")
+    graph = microkiln.parse_graph(f"""
+        input %x: float32[16]
+        const %least: float32[] = [0.2]
+        %most: float32[] = REDUCE_MAX(%x) {{"axes": [0]}}
+        %is_loud: bool[] = GREATER(%most, %least)
+        %y: float32[16] = IF(%is_loud, %x) {json.dumps(branches)} @2:IF
+        output %y
+    """)
+    assert microkiln.run(graph, "host").notes == []
+    assert "the same branch of operator 2 (IF)" in microkiln.run(graph, "host", np.ones((2, 16), np.float32)).notes[0]
+
+
+@pytest.mark.parametrize("form", ["fourier-float32-forward", "fourier-float32-inverse"])
+def test_a_transforms_error_follows_its_whole_frame(form):
+    assert microkiln.run(streaming_files.file_of(streaming_files.random_layers(form, 1, 3)), "host").match
+
+
+@needs_litert
+def test_a_hybrid_svdf_is_known_as_one():
+    model = streaming_files.file_of(streaming_files.random_layers("hybrid_svdf", 1, 3))
+    result = microkiln.run(model, "host", reference="litert", samples=5)
+    assert (result.match, result.tolerance_for) == (True, "hybrid")

@@ -75,7 +75,7 @@ class Inquiry:
             return "Every layer agrees with the reference but for rounding, which may be more than --tolerance allows."
         return (
             "Every layer agrees with the reference, so the expected outputs come from another model, other inputs "
-            "or other arithmetic. --reference compares each layer with your own runtime."
+            "or other arithmetic. Give their inputs with --input. --reference compares each layer with your runtime."
         )
 
     @property

@@ -91,11 +91,11 @@ def _svdf(entry: Entry) -> list[Node]:
 
 
 def _real(weights: Tensor) -> Tensor:
-    """Those of a hybrid SVDF are stored in float32."""
+    """Those of a hybrid SVDF are stored in float32. They keep their scale, which shows what they were."""
     given = weights.type.quantization
     if not (weights.is_constant and weights.type.dtype == "int8" and given and given.zero_points == (0,)):
         return weights
-    return Tensor.constant(weights.name, weights.values * np.float32(weights.scale))
+    return Tensor.constant(weights.name, weights.values * np.float32(weights.scale), given)
 
 
 EXPANSIONS: dict[str, Callable[[Entry], list[Node]]] = {"SVDF": _svdf, "UNIDIRECTIONAL_SEQUENCE_LSTM": _lstm}
