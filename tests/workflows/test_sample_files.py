@@ -208,6 +208,12 @@ def test_originals_may_stay_beside_what_was_made_from_them(tmp_path):
     assert rows(read(tmp_path, *PICTURE)) == [GREY.ravel().tolist()] * 2
 
 
+def test_a_row_of_totals_is_no_sample(tmp_path):
+    (path := tmp_path / "a.csv").write_text("id,x\n1,4\n2,6\nTotal,10\n")
+    with pytest.raises(Refusal, match="line 4 is named 'Total'"):
+        read(path, "float32", (1, 1))
+
+
 def test_tables_must_agree_on_the_order_of_their_columns(tmp_path):
     (tmp_path / "a.csv").write_text("x,y,label\n1,2,0\n")
     (tmp_path / "b.csv").write_text("label,y,x\n0,2,1\n")

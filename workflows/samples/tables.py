@@ -18,6 +18,7 @@ SUFFIXES = (".csv", ".tsv")
 CLASS_COLUMNS = ("label", "labels", "class", "target", "y_true")
 
 _ID = re.compile(r"|unnamed: 0|id|index|name|(image|img|sample|row|file)[ _]?(id|name)?|(file)?path")
+_SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.IGNORECASE)
 _SNIFFED_LINES = 100
 _SHORTEST_NUMBERED_HEADER = 4  # fewer numbers in a row, such as 0,1,2, may well be data
 _NUMBER = re.compile(r"[+-]?((\d++[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf|infinity|nan)", re.IGNORECASE | re.ASCII)
@@ -99,6 +100,8 @@ class Table:
                 raise ValueError(f"line {line} has {width} values, but the header names {len(self.header)}")
             if cells == self.header and width >= _SHORTEST_NUMBERED_HEADER:
                 raise ValueError(f"line {line} may be the header again, or a sample; delete it, or write its 0 as 0.0")
+            if self.has_ids and _SUMMARY.fullmatch(cells[0]):
+                raise ValueError(f"line {line} is named {cells[0]!r}, so it seems to be no sample; delete or rename it")
             yield np.array([marks.number(cell, line, at) for at, cell in enumerate(cells) if at not in left_out])
         marks.require_certain()
 
