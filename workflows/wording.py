@@ -43,9 +43,7 @@ def verdict(result: RunResult) -> tuple[str, list[str]]:
         why = f"{samples} ran with no fault, and 0 were compared, since a Vela file has no reference. Use --expect."
         return "NOT COMPARED", [why]
     if not compared:
-        why = (
-            f"0 of {samples} were compared, as an output or a layer was only NaN or infinite. Give other samples."
-        )
+        why = f"0 of {samples} were compared, as an output or a layer was only NaN or infinite. Give other samples."
         return "NOT COMPARED", [why]
     if compared != result.samples:
         is_cut = result.compared_with != "expected" and (compared == result.layer_samples or not result.match)

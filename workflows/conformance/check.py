@@ -11,22 +11,21 @@ from microkiln.boards import Board, find_board
 from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.backends.registry import patterns_of
 from microkiln.compiler.ir.graph import InvalidNode, Node
-from microkiln.compiler.ir.tensor import Array, Tensor
+from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.partition import partition
 from microkiln.compiler.passes.context import PassContext
 from microkiln.compiler.patterns import Pattern
 from microkiln.compiler.pipeline import compile_graph
-from microkiln.compiler.reference import evaluate
 from microkiln.errors import CheckFailed, Refusal
 from microkiln.simulator.toolchain import Toolchain
 from microkiln.workflows.compiling import TargetChoice, chosen_backends
 from microkiln.workflows.conformance.graphs import Sketch, graph_of, hard_inputs
 from microkiln.workflows.conformance.layers import RandomLayers
 from microkiln.workflows.emulators import as_emulated, choose_engine
+from microkiln.workflows.layer_check import Follower, LayerCheck, Sighting
 from microkiln.workflows.simulate import simulate
 
 _DRAWS = 5000  # for each pattern
-_FLOAT_TOLERANCE = 1e-4  # of the largest magnitude, or of 1
 
 
 def check_backend(
@@ -90,14 +89,11 @@ def _check(name: str, cases: Sequence[_Case], backends: tuple[Backend, ...], too
     inputs = hard_inputs(graph)
     outputs = simulate(program, inputs, toolchain, engine=engine).outputs
     for sample, given in enumerate(zip(*inputs, strict=True)):
-        for case, found, expected in zip(owners.values(), outputs, evaluate(graph, given), strict=True):
-            if wrong := np.count_nonzero(_differs(found[sample], expected)):
+        shown = {tensor: [Sighting(tensor, found[sample, ...])] for tensor, found in zip(owners, outputs, strict=True)}
+        for comparison in LayerCheck(graph, Follower()).compare(given, shown):
+            if wrong := np.count_nonzero(comparison.wrong):
+                case = owners[comparison.tensor]
                 lines = str(graph_of(case.nodes, case.outputs)).splitlines()
-                raise CheckFailed("mismatch", f"{name} gets {wrong} of {expected.size} values wrong in:", *lines)
-
-
-def _differs(found: Array, expected: Array) -> Array:
-    if expected.dtype.kind != "f":
-        return np.asarray(found != expected)
-    largest = np.abs(expected[np.isfinite(expected)]).max(initial=1)
-    return ~np.isclose(found, expected, rtol=0, atol=_FLOAT_TOLERANCE * largest, equal_nan=True)
+                raise CheckFailed(
+                    "mismatch", f"{name} gets {wrong} of {comparison.found.size} values wrong in:", *lines
+                )
