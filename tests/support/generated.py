@@ -1,4 +1,4 @@
-"""Generated files without what a rearrangement of the source may change: comments, and the checksums that cover them."""
+"""Generated files without what a rearrangement of the source may change: comments, and their checksums."""
 
 import io
 import re
