@@ -16,7 +16,7 @@ from unittest import mock
 import numpy as np
 
 import microkiln
-from microkiln.compiler.default_samples import COUNT, default_samples
+from microkiln.compiler.numerics.default_samples import COUNT, default_samples
 from microkiln.workflows.verdict import Judge
 from tests.support import faults
 from tests.support.environment import SHARED

@@ -35,7 +35,7 @@ GUIDES = {  # the modules whose coverage steers it
     "npz": [_SAMPLES, "zipfile"],
     "elf": ["microkiln.simulator.image", "elftools.elf.elffile", "elftools.elf.sections"],
     "board": ["microkiln.boards"],
-    "suite": ["microkiln.workflows.suites", "microkiln.compiler.goal"],
+    "suite": ["microkiln.workflows.suites", "microkiln.compiler.interface.cost"],
     "lock": ["microkiln.workflows.suites"],
     "manifest": ["microkiln.compiler.project.manifest", "microkiln.workflows.building"],
     "stream": _STREAMS,

@@ -10,8 +10,8 @@ from statistics import geometric_mean
 
 import microkiln
 from benchmarks.npu_equal_sram import headline, ours, points, table, velas
-from microkiln.compiler.kernel_cache import KernelCache
-from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.lowering.cache import KernelCache
+from microkiln.compiler.numerics.noise import seeded_inputs
 from tests.support.environment import BENCHMARK_MODELS
 from tests.support.npu_backend import TARGETS, assert_exact, compile_for, with_every_layer
 from tests.support.vela import shared_model

@@ -8,17 +8,17 @@ from dataclasses import replace
 from microkiln.boards import Board
 from microkiln.compiler.backends import backends_for, cpu_backend
 from microkiln.compiler.backends.base import Backend
-from microkiln.compiler.goal import Goal
+from microkiln.compiler.interface.cost import Goal
 from microkiln.compiler.ir.graph import Graph
-from microkiln.compiler.kernel_cache import KernelCache
-from microkiln.compiler.lowering import Lowered, Lowering, after_partition
+from microkiln.compiler.lowering.cache import KernelCache
+from microkiln.compiler.lowering.lower import Lowered, Lowering, after_partition
+from microkiln.compiler.lowering.program import Program
+from microkiln.compiler.memory.external import Resident, house_states
 from microkiln.compiler.memory.ordering import order_for_memory
-from microkiln.compiler.memory.residents import Resident, house_states
 from microkiln.compiler.passes import optimize
 from microkiln.compiler.passes.base import Sequential
 from microkiln.compiler.passes.context import PassContext
 from microkiln.compiler.passes.spans import unique_spans
-from microkiln.compiler.program import Program
 from microkiln.errors import Refusal
 
 _MAX_NAME = 64

@@ -2,8 +2,8 @@
 
 from collections import Counter, defaultdict
 
+from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.layer import Layer
 from microkiln.simulator import ethosu
 from microkiln.workflows.results import LayerFigures
 

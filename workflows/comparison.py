@@ -7,9 +7,9 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Array
+from microkiln.compiler.numerics.rounding_error import Perturbed
+from microkiln.compiler.numerics.tolerance import TRIALS, Tolerance, Uncertainty, errors_of
 from microkiln.compiler.reference import Evaluator, Reference, by_reference
-from microkiln.compiler.rounding_error import Perturbed
-from microkiln.compiler.tolerance import TRIALS, Tolerance, Uncertainty, errors_of
 from microkiln.errors import CheckFailed
 from microkiln.workflows.layer_check import TRIALS_AFTER_A_FAULT, Comparison
 from microkiln.workflows.results import Mismatch

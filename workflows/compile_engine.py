@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from microkiln.boards import Board, find_board
 from microkiln.compiler.frontends import ModelSource, load
+from microkiln.compiler.interface.kernel import Kernel
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Kernel
-from microkiln.compiler.kernel_cache import KernelCache
+from microkiln.compiler.lowering.cache import KernelCache
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.errors import Refusal
 from microkiln.simulator.toolchain import Toolchain

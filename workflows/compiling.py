@@ -7,17 +7,17 @@ from dataclasses import replace
 from typing import TypedDict, Unpack
 
 from microkiln.boards import Board
-from microkiln.compiler import offloads
 from microkiln.compiler.backends import TargetOptions, backends_for
 from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.frontends import ModelSource, load
-from microkiln.compiler.goal import Goal
+from microkiln.compiler.interface.cost import Goal
 from microkiln.compiler.ir.graph import Graph
-from microkiln.compiler.kernel_cache import KernelCache
+from microkiln.compiler.lowering import offloads
+from microkiln.compiler.lowering.cache import KernelCache
+from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.passes.context import PassContext, PassInstrument, pass_names
 from microkiln.compiler.passes.instruments import PassCheckingInstrument, PassPrintingInstrument, PassTimingInstrument
 from microkiln.compiler.pipeline import compile_graph, passes_for
-from microkiln.compiler.program import Program
 from microkiln.compiler.project.bundle import Bundle, Model
 from microkiln.compiler.project.self_test import REFERENCE
 from microkiln.errors import Refusal

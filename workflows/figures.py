@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
-from microkiln.compiler.goal import Goal
-from microkiln.compiler.layer import Layer
-from microkiln.compiler.program import Program
+from microkiln.compiler.interface.cost import Goal
+from microkiln.compiler.interface.layer import Layer
+from microkiln.compiler.lowering.program import Program
 from microkiln.errors import Refusal
 from microkiln.simulator import ethosu
 from microkiln.simulator.profiler import Profile

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from microkiln.compiler.backends.portable import PortableC
+from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.layer import Layer
+from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.ops.custom import Custom
-from microkiln.compiler.program import Program
 from microkiln.compiler.project.firmware import GUARD_BYTES, harness
 from microkiln.compiler.project.kinds import make_project
 from microkiln.errors import CheckFailed, Refusal

@@ -12,10 +12,10 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.program import Program
+from microkiln.compiler.lowering.program import Program
+from microkiln.compiler.numerics.rounding_error import Perturbed, has_inner_rounding, is_inexact, rounding_errors
+from microkiln.compiler.numerics.tolerance import TRIALS, Uncertainty, errors_of
 from microkiln.compiler.reference import by_reference, value_of
-from microkiln.compiler.rounding_error import Perturbed, has_inner_rounding, is_inexact, rounding_errors
-from microkiln.compiler.tolerance import TRIALS, Uncertainty, errors_of
 from microkiln.workflows.probing import Values
 from microkiln.workflows.runtimes import Runtime
 

@@ -13,13 +13,13 @@ from microkiln.boards.ethosu.memories import MemoryMode
 from microkiln.boards.ethosu.operations import Kernel
 from microkiln.boards.lookup import with_place
 from microkiln.boards.npu import memory_mode_for
+from microkiln.compiler.interface.kernel import COMMANDS
+from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, describe_span
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import COMMANDS
-from microkiln.compiler.layer import Layer
+from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.ops import EthosU
 from microkiln.compiler.ops.ethos_u import payload_of
-from microkiln.compiler.program import Program
 from microkiln.compiler.project.self_test import Oracle
 from microkiln.compiler.reference import by_reference
 from microkiln.errors import MicrokilnError, Refusal

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.program import Program
+from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.project.firmware import LINKER_SCRIPT
 from microkiln.errors import CheckFailed, Refusal
 from microkiln.simulator.image import Image

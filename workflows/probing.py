@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.program import Program
+from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.project.firmware import GUARD_BYTES
 from microkiln.simulator.ethosu import EthosU
 from microkiln.simulator.image import Image

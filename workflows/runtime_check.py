@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.tolerance import Uncertainty
+from microkiln.compiler.numerics.tolerance import Uncertainty
 from microkiln.workflows.layer_check import Comparison, Follower, LayerCheck, Sighting
 from microkiln.workflows.probing import Values
 from microkiln.workflows.runtimes import Runtime

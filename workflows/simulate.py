@@ -9,7 +9,7 @@ import numpy as np
 
 from microkiln.boards.device import DeviceModel
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.program import Program
+from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.project.firmware import GUARD_BYTES, LINKER_SCRIPT
 from microkiln.errors import CheckFailed
 from microkiln.simulator.coherence import watch_cache

@@ -7,9 +7,9 @@ from functools import cached_property
 
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.program import Program
+from microkiln.compiler.lowering.program import Program
+from microkiln.compiler.numerics.rounding_error import is_inexact
 from microkiln.compiler.project.firmware import require_fit
-from microkiln.compiler.rounding_error import is_inexact
 from microkiln.simulator.toolchain import Toolchain
 from microkiln.workflows.compile_engine import CompileEngine
 from microkiln.workflows.compiling import CompilerOptions, compile_program

@@ -9,9 +9,9 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Node, describe_node
 from microkiln.compiler.ir.tensor import Array, Tensor
+from microkiln.compiler.numerics.tolerance import arithmetic_of
 from microkiln.compiler.ops import If
 from microkiln.compiler.reference import value_of
-from microkiln.compiler.tolerance import arithmetic_of
 from microkiln.errors import CheckFailed, MicrokilnError
 from microkiln.workflows.comparison import Answers, Tally
 from microkiln.workflows.diagnosis.inquiry import Inquiry

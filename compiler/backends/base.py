@@ -7,11 +7,11 @@ from typing import Any, ClassVar, Self
 
 from microkiln.boards import Board
 from microkiln.boards.device import DeviceModel
-from microkiln.compiler.kernel import Kernel
+from microkiln.compiler.interface.kernel import Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.options import Option, Value, convert_all
 from microkiln.compiler.passes.base import Pass
 from microkiln.compiler.patterns import Pattern
-from microkiln.compiler.region import Region
 
 
 class Backend(ABC):

@@ -7,10 +7,10 @@ from functools import partial
 from types import MethodType
 
 from microkiln.compiler.backends.base import Backend
+from microkiln.compiler.interface.region import VIEW
 from microkiln.compiler.ops.quantized import rounds_once
 from microkiln.compiler.patterns import Match, Pattern, get_patterns_with_prefix, register_patterns
 from microkiln.compiler.patterns.registry import as_pattern
-from microkiln.compiler.region import VIEW
 from microkiln.errors import Refusal
 
 _backends: dict[str, Backend] = {}

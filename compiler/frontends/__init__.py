@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from microkiln.compiler.frontends import c_array, limits
+from microkiln.compiler.frontends import c_array
 from microkiln.compiler.frontends.ports import InputShapes, parse_shapes, with_io_type
 from microkiln.compiler.frontends.tflite import read_tflite
+from microkiln.compiler.ir import limits
 from microkiln.compiler.ir.graph import Graph, Node, describe_span
 from microkiln.compiler.ir.tensor import Shape, Tensor
 from microkiln.compiler.ir.verifier import InvalidGraph, verify

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from microkiln.compiler.interface.kernel import Kernel, Layout
+from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.kernel import Kernel, Layout
-from microkiln.compiler.layer import Layer
 from microkiln.compiler.memory.plan import SCRATCH_ALIGN, MemoryPlan, Place, Strips, alignment_of
 from microkiln.errors import InternalError
 

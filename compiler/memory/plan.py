@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.layer import Layer
 
 ARENA_ALIGN = 16
 TENSOR_ALIGN = 4

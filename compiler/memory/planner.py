@@ -4,15 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from microkiln.compiler.interface.kernel import Schedule
+from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.kernel import Schedule
-from microkiln.compiler.layer import Layer
+from microkiln.compiler.memory.cascades import Stage
+from microkiln.compiler.memory.cascading import Staging
 from microkiln.compiler.memory.lifetimes import Buffer, tensor_buffers
 from microkiln.compiler.memory.packing import Offsets, pack, top
 from microkiln.compiler.memory.plan import ARENA_ALIGN, SCRATCH_ALIGN, Block, MemoryPlan, Place, Strips, aligned
-from microkiln.compiler.memory.stages import Stage
-from microkiln.compiler.memory.staging import Staging
 from microkiln.errors import Refusal
 
 

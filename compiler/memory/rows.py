@@ -5,8 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from microkiln.compiler.interface.kernel import RowWalk
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import RowWalk
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,9 +7,9 @@ from itertools import accumulate
 
 import numpy as np
 
+from microkiln.compiler.interface.layer import Layer, Pieces
 from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.layer import Layer, Pieces
 from microkiln.compiler.memory.plan import Place, alignment_of
 from microkiln.compiler.ops import Concatenation, Slice
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.printer import print_graph
-from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.compiler.passes.context import PassContext, PassInfo, PassInstrument, pass_names
 from microkiln.compiler.reference import trace, value_of
 from microkiln.errors import CheckFailed, printable

@@ -9,7 +9,7 @@ from typing import Any
 from microkiln.boards import Board, Npu, Placement
 from microkiln.boards.flags import DEFAULT_FLAGS, TOOLCHAINS, gcc_program, link_flags, target_flags
 from microkiln.compiler.ir.graph import Graph
-from microkiln.compiler.program import Program
+from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.project.firmware import copies_constants, placement_of, pool_bytes
 from microkiln.compiler.project.model import model_files
 from microkiln.compiler.project.self_test import REFERENCE, Oracle, Sample

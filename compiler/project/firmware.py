@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from microkiln.boards import Board, Memory, Npu, Placement
+from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.memory.plan import aligned
-from microkiln.compiler.program import Program
 from microkiln.compiler.project.boot_blocks import after_vectors, before_vectors
 from microkiln.compiler.project.mpu import MpuRegion, device_spans, mpu_regions
 from microkiln.errors import Refusal

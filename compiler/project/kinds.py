@@ -6,10 +6,11 @@ import msgspec
 
 from microkiln.boards import Board, find_board
 from microkiln.boards.lookup import catalog_names
-from microkiln.compiler.program import Program
+from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.project import mlf, platforms
 from microkiln.compiler.project.bundle import Bundle, Model
 from microkiln.compiler.project.c_names import SYSTEM_HEADERS
+from microkiln.compiler.project.checksum import digest, sealed
 from microkiln.compiler.project.firmware import (
     LINKER_SCRIPT,
     MAIN,
@@ -21,7 +22,6 @@ from microkiln.compiler.project.firmware import (
 from microkiln.compiler.project.local import local_files
 from microkiln.compiler.project.manifest import MANIFEST, Manifest, ModelFacts
 from microkiln.compiler.project.project import Files, Project
-from microkiln.compiler.project.seal import digest, sealed
 from microkiln.compiler.project.tflite.export import tflite_file
 from microkiln.errors import Refusal
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.program import Program
-from microkiln.compiler.rounding_error import UNIT, is_float
-from microkiln.compiler.tolerance import FLUSHED, Tolerance, Uncertainty
+from microkiln.compiler.lowering.program import Program
+from microkiln.compiler.numerics.rounding_error import UNIT, is_float
+from microkiln.compiler.numerics.tolerance import FLUSHED, Tolerance, Uncertainty
 
 HASHED, SKIPPED = "bytes", "nothing"
 _RUNS = 256  # or so, in all, since each takes 8 bytes of flash

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.calls import Call, Calls
+from microkiln.compiler.interface.kernel import COMMANDS, Function, Kernel
+from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.graph import Port
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.kernel import COMMANDS, Function, Kernel
-from microkiln.compiler.layer import Layer
-from microkiln.compiler.lowering import is_on_npu
+from microkiln.compiler.lowering.calls import Call, Calls
+from microkiln.compiler.lowering.lower import is_on_npu
+from microkiln.compiler.lowering.program import Program
+from microkiln.compiler.memory.external import house_states
 from microkiln.compiler.memory.plan import Place
-from microkiln.compiler.memory.residents import house_states
-from microkiln.compiler.program import Program
 from microkiln.errors import Refusal
 from microkiln.templates import MARK, Template
 

@@ -7,10 +7,10 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from microkiln.compiler.program import Program
+from microkiln.compiler.lowering.program import Program
+from microkiln.compiler.project.checksum import digest, is_edited, is_marked
 from microkiln.compiler.project.disk import commit, exclusive, signals_deferred
 from microkiln.compiler.project.manifest import MANIFEST, Manifest, is_inside
-from microkiln.compiler.project.seal import digest, is_edited, is_marked
 from microkiln.errors import Refusal
 
 Files = Mapping[str, str | bytes]  # by relative path; text, except for a .tflite or an archive

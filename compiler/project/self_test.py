@@ -6,15 +6,15 @@ from itertools import islice, repeat
 
 import numpy as np
 
-from microkiln.compiler.default_samples import COUNT, can_evaluate, default_count, default_samples
 from microkiln.compiler.ir.graph import Graph, InvalidNode
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.program import Program
+from microkiln.compiler.lowering.program import Program
+from microkiln.compiler.numerics.default_samples import COUNT, can_evaluate, default_count, default_samples
+from microkiln.compiler.numerics.rounding_error import Perturbed, is_float
+from microkiln.compiler.numerics.tolerance import TRIALS, Uncertainty
 from microkiln.compiler.project.layer_checks import LayerCheckBuilder, LayerChecks
 from microkiln.compiler.project.model import c_type
 from microkiln.compiler.reference import Evaluator, Reference, by_reference, value_of
-from microkiln.compiler.rounding_error import Perturbed, is_float
-from microkiln.compiler.tolerance import TRIALS, Uncertainty
 from microkiln.errors import CheckFailed
 
 # Enough where only floats move, since their tolerance is many times their usual error. Integers move by whole steps.

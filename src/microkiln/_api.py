@@ -7,9 +7,10 @@ from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.backends.registry import register_backend
 from microkiln.compiler.frontends import load
 from microkiln.compiler.frontends.text import parse_graph
+from microkiln.compiler.interface.kernel import Function, Kernel, Layout, RowWalk, Schedule
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Graph, Node, Port
 from microkiln.compiler.ir.tensor import Quantization, Tensor, TensorType
-from microkiln.compiler.kernel import Function, Kernel, Layout, RowWalk, Schedule
 from microkiln.compiler.ops.window import Axis
 from microkiln.compiler.options import Option
 from microkiln.compiler.passes.base import Pass, Sequential, graph_pass
@@ -26,7 +27,6 @@ from microkiln.compiler.patterns import (
     register_patterns,
     wildcard,
 )
-from microkiln.compiler.region import Region
 from microkiln.errors import MicrokilnError
 from microkiln.templates import Template
 from microkiln.workflows.building import build

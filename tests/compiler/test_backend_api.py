@@ -14,9 +14,9 @@ from microkiln.cli.main import main
 from microkiln.compiler.backends import backends_for
 from microkiln.compiler.backends.portable import PortableC
 from microkiln.compiler.backends.target import parse_target
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import InvalidNode
-from microkiln.compiler.partition import partition
-from microkiln.compiler.region import Region
+from microkiln.compiler.lowering.partition import partition
 from microkiln.errors import CheckFailed, InternalError, Refusal
 from microkiln.workflows.conformance.graphs import Sketch
 from tests.support.checks import assert_matches_reference

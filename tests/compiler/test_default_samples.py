@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import microkiln
-from microkiln.compiler.default_samples import default_count, default_samples
+from microkiln.compiler.numerics.default_samples import default_count, default_samples
 from microkiln.compiler.reference import evaluate
 from tests.support.environment import BENCHMARK_MODELS, EXAMPLE, SHARED, needs_shared
 

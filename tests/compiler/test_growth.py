@@ -8,9 +8,9 @@ import microkiln
 from benchmarks.graph_shapes import SHAPES, graph_of
 from microkiln.boards import find_board
 from microkiln.compiler.backends import backends_for
+from microkiln.compiler.lowering.partition import partition
 from microkiln.compiler.memory.lifetimes import Buffer
 from microkiln.compiler.memory.packing import pack
-from microkiln.compiler.partition import partition
 
 
 def cost_of(function, *arguments, **options):

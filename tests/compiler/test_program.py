@@ -9,9 +9,9 @@ from microkiln import Backend, CompileEngine, Pattern, is_op
 from microkiln.boards import find_board
 from microkiln.compiler.backends import backends_for, register_backend
 from microkiln.compiler.frontends.text import parse_graph
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.errors import InternalError, Refusal
 from tests.support.checks import assert_matches_reference

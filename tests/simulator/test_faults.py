@@ -6,7 +6,7 @@ import pytest
 import microkiln
 from microkiln import Backend, Option, Pattern, is_op
 from microkiln.compiler.backends import register_backend
-from microkiln.compiler.kernel import Function, Kernel, RowWalk
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
 from microkiln.errors import CheckFailed
 from microkiln.simulator.image import Image
 from tests.support.environment import EXAMPLE

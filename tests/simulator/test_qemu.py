@@ -9,7 +9,7 @@ import pytest
 
 import microkiln
 from microkiln.boards import find_board
-from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.errors import CheckFailed
 from microkiln.simulator.toolchain import Toolchain

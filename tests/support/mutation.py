@@ -6,11 +6,11 @@ import numpy as np
 
 import microkiln
 from microkiln.boards import find_board
-from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.numerics.noise import seeded_inputs
+from microkiln.compiler.numerics.tolerance import arithmetic_of
 from microkiln.compiler.passes.dead_nodes import remove_dead_nodes
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import trace
-from microkiln.compiler.tolerance import arithmetic_of
 from microkiln.errors import CheckFailed, Refusal
 from tests.support.soak import under_sanitizers
 

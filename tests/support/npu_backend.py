@@ -8,7 +8,7 @@ from microkiln.boards import find_board
 from microkiln.boards.ethosu.configs import CONFIGS
 from microkiln.boards.ethosu.memories import MemoryMode
 from microkiln.compiler.ir.graph import Port
-from microkiln.compiler.kernel_cache import KernelCache
+from microkiln.compiler.lowering.cache import KernelCache
 from microkiln.compiler.reference import evaluate
 from microkiln.simulator import ethosu
 from microkiln.workflows.compiling import compile_program

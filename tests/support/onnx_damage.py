@@ -10,7 +10,7 @@ import numpy as np
 import microkiln
 from microkiln.compiler.frontends.onnx.fallbacks import FOLDED
 from microkiln.compiler.frontends.onnx.reader import CONVERTERS
-from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.numerics.noise import seeded_inputs
 from tests.support import onnx_cases
 from tests.support.mutation import INTEGERS, awkward, rearrange
 from tests.support.onnx_models import dynamic, model_of, onnx, parsed, quantized

@@ -14,11 +14,12 @@ import microkiln
 from microkiln import Backend, Function, Option, Pattern, is_op
 from microkiln.boards.ethosu.operations import Kernel as NpuKernel
 from microkiln.cli.main import main
-from microkiln.compiler import lowering, ops
+from microkiln.compiler import ops
 from microkiln.compiler.backends import register_backend
 from microkiln.compiler.backends.ethos_u import EthosUBackend, linking
 from microkiln.compiler.backends.portable import PortableC
-from microkiln.compiler.default_samples import default_samples
+from microkiln.compiler.lowering import lower
+from microkiln.compiler.numerics.default_samples import default_samples
 from microkiln.compiler.project.firmware import MAIN
 from microkiln.compiler.reference import trace
 from microkiln.errors import CheckFailed, Refusal
@@ -93,7 +94,7 @@ def test_a_wrong_plan_is_told_from_a_wrong_kernel(monkeypatch):
         if len(layers) > 1:  # the second convolution's output goes over the first's, which the ADD still needs
             plan.offsets[layers[2].output] = plan.offsets[layers[0].output]
 
-    monkeypatch.setattr(lowering, "check_plan", spoil)
+    monkeypatch.setattr(lower, "check_plan", spoil)
     result = microkiln.run(EXAMPLE, M4, samples=1, opt_level=0)
     assert blamed(result) == ([3], "ADD", "arm-dsp")
     assert "By itself it is right, so suspect the memory plan" in result.first_difference["cause"]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 import microkiln
 from microkiln.boards import find_board
-from microkiln.compiler.kernel_cache import KernelCache
+from microkiln.compiler.lowering.cache import KernelCache
 from microkiln.errors import Refusal
 from microkiln.workflows.compiling import compile_models
 from microkiln.workflows.fitting import attempt, bounds

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import microkiln
-from microkiln.compiler.default_samples import default_samples
 from microkiln.compiler.ir.tensor import Quantization
+from microkiln.compiler.numerics.default_samples import default_samples
+from microkiln.compiler.numerics.tolerance import arithmetic_of
 from microkiln.compiler.ops import FullyConnected, Quantize
 from microkiln.compiler.reference import evaluate
-from microkiln.compiler.tolerance import arithmetic_of
 from tests.support.environment import needs_litert
 from tests.support.subgraphs import Model
 

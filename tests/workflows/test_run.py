@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import microkiln
-from microkiln.compiler.default_samples import default_samples
 from microkiln.compiler.ir.graph import Port
 from microkiln.compiler.ir.tensor import Tensor, TensorType
+from microkiln.compiler.numerics.default_samples import default_samples
 from microkiln.compiler.reference import trace
 from microkiln.errors import Refusal
 from microkiln.workflows.samples import read_samples

@@ -12,7 +12,7 @@ from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.backends.registry import patterns_of
 from microkiln.compiler.ir.graph import InvalidNode, Node
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.partition import partition
+from microkiln.compiler.lowering.partition import partition
 from microkiln.compiler.passes.context import PassContext
 from microkiln.compiler.patterns import Pattern
 from microkiln.compiler.pipeline import compile_graph

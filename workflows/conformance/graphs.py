@@ -10,7 +10,7 @@ import numpy as np
 from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, Port, SourceOp
 from microkiln.compiler.ir.tensor import Array, Quantization, Tensor, TensorType
 from microkiln.compiler.ir.verifier import verify, verify_node
-from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.pointwise import Pointwise, Quantize

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from microkiln.compiler.interface.layer import Layer
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Graph, Node, Port, joint_span
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.layer import Layer
-from microkiln.compiler.region import Region
 from microkiln.errors import MicrokilnError
 from microkiln.workflows.comparison import largest_error
 from microkiln.workflows.diagnosis.leftovers import LEFTOVERS

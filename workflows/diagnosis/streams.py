@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from microkiln.boards import Board
+from microkiln.compiler.interface.kernel import COMMANDS
+from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.kernel import COMMANDS
-from microkiln.compiler.layer import Layer
 from microkiln.compiler.reference import value_of
 from microkiln.simulator import ethosu
 

@@ -7,9 +7,9 @@ from microkiln.boards import Board
 from microkiln.compiler.backends.ethos_u import EthosUBackend
 from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.offloads import why_not
+from microkiln.compiler.lowering.offloads import why_not
+from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.ops import EthosU, Opaque
-from microkiln.compiler.program import Program
 from microkiln.simulator import ethosu
 from microkiln.workflows.breakdown import source_layers
 from microkiln.workflows.estimates.results import CpuOperator

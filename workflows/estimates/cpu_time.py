@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from microkiln.boards import Board
 from microkiln.compiler.ir.graph import Graph
-from microkiln.compiler.lowering import is_on_npu
-from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.lowering.lower import is_on_npu
+from microkiln.compiler.lowering.program import Program
+from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.compiler.ops import EthosU, Opaque
-from microkiln.compiler.program import Program
 from microkiln.compiler.project.firmware import require_fit
 from microkiln.errors import MicrokilnError
 from microkiln.simulator.toolchain import Toolchain

@@ -10,10 +10,10 @@ from microkiln.boards.ethosu.configs import CONFIGS
 from microkiln.boards.ethosu.memories import MemoryMode
 from microkiln.compiler.frontends import ModelSource, read
 from microkiln.compiler.frontends.tflite.operators import ETHOS_U
-from microkiln.compiler.goal import Goal
+from microkiln.compiler.interface.cost import Goal
 from microkiln.compiler.ir.graph import Graph, Port, describe_span
+from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.ops import Opaque
-from microkiln.compiler.program import Program
 from microkiln.errors import Refusal
 from microkiln.workflows.compile_engine import CompileEngine
 from microkiln.workflows.compiling import CompilerOptions, compile_program, load_model

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from microkiln.boards import Memory
-from microkiln.compiler.goal import Goal
-from microkiln.compiler.lowering import driver_bytes
-from microkiln.compiler.program import Program
+from microkiln.compiler.interface.cost import Goal
+from microkiln.compiler.lowering.lower import driver_bytes
+from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.project.bundle import Bundle
 from microkiln.compiler.project.firmware import harness
 from microkiln.workflows.fitting import bounds

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from microkiln.boards import Memory
-from microkiln.compiler.program import Program
+from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.project.bundle import Bundle
 from microkiln.compiler.project.firmware import copies_constants
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from microkiln.compiler.goal import Goal
-from microkiln.compiler.program import Program
+from microkiln.compiler.interface.cost import Goal
+from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.project.bundle import Bundle
 from microkiln.errors import InternalError, Refusal
 from microkiln.workflows.fitting import messages

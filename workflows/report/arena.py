@@ -7,9 +7,9 @@ from itertools import accumulate
 import numpy as np
 
 from microkiln.boards.ethosu.operations import ARENA, FAST, Kernel, Transfer
+from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.layer import Layer
-from microkiln.compiler.program import Program
+from microkiln.compiler.lowering.program import Program
 from microkiln.simulator import ethosu
 from microkiln.simulator.ethosu.checker.accesses import accesses_of
 from microkiln.workflows.report.layers import PORT

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from microkiln.compiler.program import Program
+from microkiln.compiler.lowering.program import Program
 from microkiln.simulator import ethosu
 from microkiln.templates import Template
 from microkiln.workflows.compiling import CompilerOptions

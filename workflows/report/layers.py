@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from microkiln.compiler.interface.layer import Layer
+from microkiln.compiler.interface.region import VIEW
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.layer import Layer
-from microkiln.compiler.offloads import why_not
-from microkiln.compiler.program import Program
-from microkiln.compiler.region import VIEW
+from microkiln.compiler.lowering.offloads import why_not
+from microkiln.compiler.lowering.program import Program
 from microkiln.workflows.results import Difference, LayerFigures
 from microkiln.workflows.wording import layer_name, operator_numbers
 

@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from microkiln.compiler.layer import Layer
-from microkiln.compiler.program import Program
+from microkiln.compiler.interface.layer import Layer
+from microkiln.compiler.lowering.program import Program
 from microkiln.simulator import ethosu
 from microkiln.templates import Template
 from microkiln.workflows.npu import streams_of

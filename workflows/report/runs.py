@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.program import Program
+from microkiln.compiler.lowering.program import Program
 from microkiln.workflows.figures import measured
 from microkiln.workflows.harness import Simulation
 from microkiln.workflows.report.page import Summary, model_section

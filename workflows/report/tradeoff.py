@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from microkiln.compiler.goal import OBJECTIVES
-from microkiln.compiler.program import Program
+from microkiln.compiler.interface.cost import OBJECTIVES
+from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.project.model import model_files
 from microkiln.errors import MicrokilnError
 from microkiln.workflows.compiling import CompilerOptions

@@ -13,8 +13,8 @@ import numpy as np
 from microkiln.compiler.frontends import ModelSource
 from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.ir.tensor import Array, Tensor
+from microkiln.compiler.numerics.rounding_error import hybrid_error, is_hybrid
 from microkiln.compiler.ops.convolution import Weighted
-from microkiln.compiler.rounding_error import hybrid_error, is_hybrid
 from microkiln.errors import Refusal
 
 

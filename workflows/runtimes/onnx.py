@@ -10,8 +10,8 @@ import numpy as np
 from microkiln.compiler import ops
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array, Tensor
+from microkiln.compiler.numerics.rounding_error import near_ties
 from microkiln.compiler.ops.quantized import Rounded, is_quantized
-from microkiln.compiler.rounding_error import near_ties
 from microkiln.workflows.runtimes.base import Runtime
 
 # Among the inputs of ONNX's integer products: the data's zero point, and the weights with their zero points.

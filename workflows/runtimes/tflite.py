@@ -11,9 +11,9 @@ import tflite
 from microkiln.compiler import ops
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array, Tensor
+from microkiln.compiler.numerics.rounding_error import near_ties
 from microkiln.compiler.ops.quantized import is_quantized
 from microkiln.compiler.reference import by_reference
-from microkiln.compiler.rounding_error import near_ties
 from microkiln.workflows.runtimes.base import Runtime, suits
 
 _SPARE_ARENA_BYTES = 32 << 20

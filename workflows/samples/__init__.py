@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from microkiln.compiler.default_samples import default_count, default_samples
 from microkiln.compiler.ir.graph import Graph, Port
 from microkiln.compiler.ir.tensor import Array
+from microkiln.compiler.numerics.default_samples import default_count, default_samples
 from microkiln.workflows.samples import images, sounds, tables
 from microkiln.workflows.samples.arrays import PIECE_VALUES, Source, Spool, open_numpy, open_raw
 from microkiln.workflows.samples.conversion import Converter, count_samples, is_quantized

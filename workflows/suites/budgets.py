@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from microkiln.boards import Board, BoardSource, find_board
 from microkiln.compiler.frontends import ModelSource
-from microkiln.compiler.goal import Goal
+from microkiln.compiler.interface.cost import Goal
 from microkiln.errors import Refusal, printable
 from microkiln.workflows.results import RunResult
 from microkiln.workflows.run import run

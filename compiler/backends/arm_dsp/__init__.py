@@ -18,13 +18,13 @@ from microkiln.compiler.backends.arm_dsp import (
 from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.backends.portable import tables
 from microkiln.compiler.backends.portable.recurrent import LOWERINGS
-from microkiln.compiler.backends.shared.objections import unsuited_types
+from microkiln.compiler.backends.shared.checks import unsuited_types
 from microkiln.compiler.backends.shared.words import BYTES
+from microkiln.compiler.interface.kernel import Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.kernel import Kernel
 from microkiln.compiler.ops.quantized import QUANTIZED
 from microkiln.compiler.patterns import Match, Pattern, is_op
-from microkiln.compiler.region import Region
 
 
 @dataclass(frozen=True)

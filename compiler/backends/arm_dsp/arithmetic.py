@@ -7,16 +7,16 @@ import numpy as np
 
 from microkiln.compiler.backends.arm_dsp.requantize import MAX_SHIFT, rounding_addend
 from microkiln.compiler.backends.shared.broadcasts import Operand, row_loops
+from microkiln.compiler.backends.shared.checks import broadcasting
 from microkiln.compiler.backends.shared.loops import Loop
-from microkiln.compiler.backends.shared.objections import broadcasting
 from microkiln.compiler.backends.shared.words import WORD
+from microkiln.compiler.interface.kernel import Function, Kernel, natural_rows
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Function, Kernel, natural_rows
 from microkiln.compiler.ops.binary import Additive, Arithmetic, fraction_bits
 from microkiln.compiler.ops.fixed_point import INT32_MAX
 from microkiln.compiler.ops.quantized import OutputStage
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 

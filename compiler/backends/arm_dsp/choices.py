@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from microkiln.compiler.backends.shared.arm.budgets import STRIP_BYTES
-from microkiln.compiler.kernel import Kernel
+from microkiln.compiler.interface.kernel import Kernel
 
 # Of a byte: beyond a strip's usual scratch, as a share of the layer's time; and of flash, in cycles.
 _SCRATCH_PRICE = {"ram": 1 / 256, "balanced": 1 / 16384, "flash": 1 / 16384, "speed": 0}

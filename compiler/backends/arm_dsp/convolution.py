@@ -9,20 +9,20 @@ import numpy as np
 
 from microkiln.compiler.backends.arm_dsp import requantize, shallow, winograd
 from microkiln.compiler.backends.arm_dsp.choices import Choice, best
+from microkiln.compiler.backends.arm_dsp.gemm import LONG, PAIR, SINGLE, VECTOR, Block, multiply
 from microkiln.compiler.backends.arm_dsp.layer import WeightedLayer
-from microkiln.compiler.backends.arm_dsp.multiply import LONG, PAIR, SINGLE, VECTOR, Block, multiply
+from microkiln.compiler.backends.shared.accumulators import Sums, ungrouped
 from microkiln.compiler.backends.shared.arm import rows
 from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET, STRIP_BYTES
-from microkiln.compiler.backends.shared.arm.gather import Strip, too_wide_to_gather
+from microkiln.compiler.backends.shared.arm.im2col import Strip, too_wide_to_gather
 from microkiln.compiler.backends.shared.arm.rows import Spacing
-from microkiln.compiler.backends.shared.objections import too_many_groups
-from microkiln.compiler.backends.shared.sums import Sums, ungrouped
+from microkiln.compiler.backends.shared.checks import too_many_groups
 from microkiln.compiler.backends.shared.windows import is_contiguous, joins_rows
 from microkiln.compiler.backends.shared.words import WORD
+from microkiln.compiler.interface.kernel import Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.kernel import Kernel
 from microkiln.compiler.ops.convolution import Weighted
-from microkiln.compiler.region import Region
 
 _MAX_GROUPS = 4  # up to which multiplying by zeros beats the portable C
 _MAX_SPACING = MAX_OFFSET - 256  # at which the second pixel of a pair is within reach of the first

@@ -5,9 +5,9 @@ from microkiln.compiler.backends.arm_dsp.channelwise import Channelwise
 from microkiln.compiler.backends.arm_dsp.choices import best
 from microkiln.compiler.backends.arm_dsp.depthwise_taps import MAX_MULTIPLIER
 from microkiln.compiler.backends.shared.words import WORD
+from microkiln.compiler.interface.kernel import Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.kernel import Kernel
-from microkiln.compiler.region import Region
 
 
 def check(node: Node) -> bool | str:

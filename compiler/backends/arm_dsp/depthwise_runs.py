@@ -18,7 +18,7 @@ from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
 from microkiln.compiler.backends.shared.arm.runs import Run, can_run, in_runs
 from microkiln.compiler.backends.shared.windows import Stretch, in_bytes, padding_row, stretches_of, windowed_kernel
 from microkiln.compiler.backends.shared.words import WORD, words
-from microkiln.compiler.kernel import Kernel
+from microkiln.compiler.interface.kernel import Kernel
 from microkiln.compiler.ops.window import Axis, Window
 from microkiln.templates import Template
 

@@ -14,7 +14,7 @@ from microkiln.compiler.backends.arm_dsp.requantize import Form
 from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
 from microkiln.compiler.backends.shared.windows import padding_row, windowed_kernel
 from microkiln.compiler.backends.shared.words import words
-from microkiln.compiler.kernel import Function, Kernel
+from microkiln.compiler.interface.kernel import Function, Kernel
 from microkiln.compiler.ops.window import Axis, Window
 from microkiln.templates import Template
 

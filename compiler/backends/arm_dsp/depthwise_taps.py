@@ -19,8 +19,8 @@ from microkiln.compiler.backends.shared.windows import (
     windowed_kernel,
 )
 from microkiln.compiler.backends.shared.words import WORD, words
+from microkiln.compiler.interface.kernel import Function, Kernel
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Function, Kernel
 from microkiln.compiler.ops.window import Window
 from microkiln.templates import Template
 

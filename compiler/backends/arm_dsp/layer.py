@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.backends.shared.accumulators import Sums
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.window import Window
-from microkiln.compiler.region import Region
 
 
 @dataclass(frozen=True)

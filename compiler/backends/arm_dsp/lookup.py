@@ -6,12 +6,12 @@ import numpy as np
 
 from microkiln.compiler.backends.portable import tables
 from microkiln.compiler.backends.shared.words import BYTES
-from microkiln.compiler.kernel import Function, Kernel, RowWalk, natural_rows
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk, natural_rows
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ops import OPERATORS
 from microkiln.compiler.ops.binary import Extremum
 from microkiln.compiler.ops.pointwise import Pointwise, is_per_channel
 from microkiln.compiler.patterns import Match, Pattern, is_op
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 

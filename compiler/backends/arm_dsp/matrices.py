@@ -14,11 +14,11 @@ from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET, code_budg
 from microkiln.compiler.backends.shared.arm.matrices import Matrices, check_layout
 from microkiln.compiler.backends.shared.loops import largest_divisor
 from microkiln.compiler.backends.shared.words import WORD
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops.convolution import FullyConnected
 from microkiln.compiler.ops.matmul import BatchMatmul
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _LANES = 4

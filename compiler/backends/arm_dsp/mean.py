@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from microkiln.compiler.backends.portable.maths import scale_of
+from microkiln.compiler.backends.shared.checks import scattered_axes, too_few_channels
 from microkiln.compiler.backends.shared.loops import channels_after, even_share
-from microkiln.compiler.backends.shared.objections import scattered_axes, too_few_channels
 from microkiln.compiler.backends.shared.words import WORD
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops.quantized import OutputStage
 from microkiln.compiler.ops.reductions import Sum
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _MAX_WORDS = 3  # as many as there are registers for

@@ -6,16 +6,16 @@ from microkiln.compiler.backends.arm_dsp import requantize
 from microkiln.compiler.backends.arm_dsp.requantize import Requantization
 from microkiln.compiler.backends.portable.averaging import Averaging
 from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
+from microkiln.compiler.backends.shared.checks import too_few_channels, too_many_averaged
 from microkiln.compiler.backends.shared.loops import even_share
-from microkiln.compiler.backends.shared.objections import too_few_channels, too_many_averaged
 from microkiln.compiler.backends.shared.words import WORD
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops import AveragePool2D
 from microkiln.compiler.ops.pooling import Pool
 from microkiln.compiler.ops.quantized import activation_range
 from microkiln.compiler.ops.window import Window
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _MAX_AVERAGED = 256  # values that a 16-bit sum is sure to hold

@@ -8,10 +8,10 @@ import numpy as np
 from microkiln.compiler.backends.arm_dsp.packing import can_mix, paired
 from microkiln.compiler.backends.portable import products
 from microkiln.compiler.backends.portable.recurrent import LOWERINGS
+from microkiln.compiler.interface.kernel import Function, Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Function, Kernel
 from microkiln.compiler.patterns import Match, Pattern, is_op
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _STEP = 4  # inputs

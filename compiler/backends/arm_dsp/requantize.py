@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from microkiln.compiler.backends.shared.lines import Lines, finest_shift, first_hit
-from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.backends.shared.accumulators import Sums
+from microkiln.compiler.backends.shared.line_fit import Lines, finest_shift, first_hit
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.ops.fixed_point import INT32_MAX, Multipliers
 from microkiln.compiler.ops.quantized import OutputStage

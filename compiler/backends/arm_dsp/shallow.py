@@ -12,12 +12,12 @@ from microkiln.compiler.backends.arm_dsp.packing import halves
 from microkiln.compiler.backends.arm_dsp.requantize import Form
 from microkiln.compiler.backends.shared.arm import rows
 from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
-from microkiln.compiler.backends.shared.arm.gather import widened_order
+from microkiln.compiler.backends.shared.arm.im2col import widened_order
 from microkiln.compiler.backends.shared.arm.rows import Spacing
 from microkiln.compiler.backends.shared.loops import largest_divisor
 from microkiln.compiler.backends.shared.windows import is_contiguous
 from microkiln.compiler.backends.shared.words import WORD, words
-from microkiln.compiler.kernel import Function, Kernel
+from microkiln.compiler.interface.kernel import Function, Kernel
 from microkiln.templates import Template
 
 _CHANNELS = 8  # of code in the loop

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.backends.arm_dsp.convolution import Ungrouped
-from microkiln.compiler.backends.shared.arm.gather import too_wide_to_gather
-from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.backends.shared.accumulators import Sums
+from microkiln.compiler.backends.shared.arm.im2col import too_wide_to_gather
 from microkiln.compiler.backends.shared.words import words
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops import TransposeConv2D
 from microkiln.compiler.ops.window import Axis, Window
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _MAX_PHASES = 16  # each has code of its own

@@ -16,11 +16,11 @@ from microkiln.compiler.backends.arm_dsp.layer import WeightedLayer
 from microkiln.compiler.backends.arm_dsp.packing import halves
 from microkiln.compiler.backends.arm_dsp.requantize import Form
 from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
-from microkiln.compiler.backends.shared.arm.gather import widened_order
+from microkiln.compiler.backends.shared.arm.im2col import widened_order
 from microkiln.compiler.backends.shared.loops import Unrolling
 from microkiln.compiler.backends.shared.windows import padding_row, windowed_kernel
 from microkiln.compiler.backends.shared.words import WORD, words
-from microkiln.compiler.kernel import Function, Kernel
+from microkiln.compiler.interface.kernel import Function, Kernel
 from microkiln.compiler.ops.window import Window
 from microkiln.templates import Template
 

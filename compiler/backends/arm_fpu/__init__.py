@@ -7,10 +7,10 @@ from microkiln.boards import Board
 from microkiln.compiler.backends.arm_fpu import convolution, depthwise, matrices, quantize
 from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.backends.shared.arm.matrices import check_layout
+from microkiln.compiler.interface.kernel import Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.kernel import Kernel
 from microkiln.compiler.patterns import Match, Pattern, is_op
-from microkiln.compiler.region import Region
 
 _KERNELS = {
     "BATCH_MATMUL": (check_layout, matrices.lower),

@@ -1,18 +1,18 @@
 """Float convolutions and dense layers, with the strips and the row loops of the integer ones."""
 
 from microkiln.compiler.backends.arm_fpu import matrices
-from microkiln.compiler.backends.arm_fpu.multiply import Sizes, by_constants
+from microkiln.compiler.backends.arm_fpu.gemm import Sizes, by_constants
 from microkiln.compiler.backends.shared.arm import rows
 from microkiln.compiler.backends.shared.arm.budgets import STRIP_BYTES
-from microkiln.compiler.backends.shared.arm.gather import Strip, too_wide_to_gather
+from microkiln.compiler.backends.shared.arm.im2col import Strip, too_wide_to_gather
 from microkiln.compiler.backends.shared.arm.rows import Spacing
 from microkiln.compiler.backends.shared.windows import is_contiguous, joins_rows
 from microkiln.compiler.backends.shared.words import WORD
+from microkiln.compiler.interface.kernel import Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Kernel
 from microkiln.compiler.ops.convolution import FullyConnected, Weighted
-from microkiln.compiler.region import Region
 
 
 def check(node: Node) -> bool | str:

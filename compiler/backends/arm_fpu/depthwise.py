@@ -4,17 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_fpu.multiply import REACH, SAVED_WORDS
+from microkiln.compiler.backends.arm_fpu.gemm import REACH, SAVED_WORDS
 from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
 from microkiln.compiler.backends.shared.arm.runs import Run, can_run, in_runs
 from microkiln.compiler.backends.shared.loops import even_share
 from microkiln.compiler.backends.shared.windows import in_bytes, padding_row, windowed_kernel
 from microkiln.compiler.backends.shared.words import WORD, bound_bits
+from microkiln.compiler.interface.kernel import Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.kernel import Kernel
 from microkiln.compiler.ops import DepthwiseConv2D
 from microkiln.compiler.ops.window import Window
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _REGISTERS, _POINTERS = 30, 9  # for sums, weights and inputs; and for the inputs' addresses

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_fpu.multiply import SAVED_WORDS, Sizes, WeightStrides, by_tensor
+from microkiln.compiler.backends.arm_fpu.gemm import SAVED_WORDS, Sizes, WeightStrides, by_tensor
 from microkiln.compiler.backends.shared.arm.matrices import Matrices
 from microkiln.compiler.backends.shared.arm.rows import Spacing
 from microkiln.compiler.backends.shared.words import WORD
-from microkiln.compiler.kernel import Function, Kernel, RowWalk
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ops.convolution import FullyConnected
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 

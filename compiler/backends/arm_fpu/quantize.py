@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk, natural_rows
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.kernel import Function, Kernel, RowWalk, natural_rows
 from microkiln.compiler.ops.quantized import rounds_once
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _ONE = 2**16

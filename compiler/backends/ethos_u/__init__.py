@@ -5,16 +5,16 @@ from collections.abc import Mapping, Sequence
 from microkiln.boards import Board
 from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.backends.ethos_u.driver import driver_sources, stream_kernel
-from microkiln.compiler.backends.ethos_u.ladder import outcomes
 from microkiln.compiler.backends.ethos_u.linking import schedule_of
 from microkiln.compiler.backends.ethos_u.lowering import LOWERINGS, lower_region, objection
+from microkiln.compiler.backends.ethos_u.pareto import outcomes
 from microkiln.compiler.backends.ethos_u.views import is_inside_stream, is_view_of_constant
-from microkiln.compiler.kernel import Kernel, Layout
+from microkiln.compiler.interface.kernel import Kernel, Layout
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ops import EthosU, Reshape
 from microkiln.compiler.ops.ethos_u import payload_of
 from microkiln.compiler.options import Option
 from microkiln.compiler.patterns import Match, Pattern, is_op
-from microkiln.compiler.region import Region
 
 
 class EthosUBackend(Backend):

@@ -8,9 +8,9 @@ import numpy as np
 from microkiln.boards import Board
 from microkiln.boards.ethosu.commands import ALIGNMENT
 from microkiln.boards.ethosu.configs import NpuConfig
+from microkiln.compiler.interface.kernel import COMMANDS, Function, Kernel, Layout, RowWalk
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.kernel import COMMANDS, Function, Kernel, Layout, RowWalk
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _INTERRUPT_STACK_BYTES = 192  # the frame with floating-point registers, and the handler's own

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from microkiln.boards import Board
 from microkiln.boards.ethosu.operations import ARENA, FeatureMap, Kernel, Operation, Span, Transfer
-from microkiln.compiler import kernel
 from microkiln.compiler.backends.ethos_u.driver import stream_kernel
 from microkiln.compiler.backends.ethos_u.plan import BORROWED_SPACING, Outcome
 from microkiln.compiler.backends.ethos_u.registers import encode
 from microkiln.compiler.backends.ethos_u.tasks import Network, Step
-from microkiln.compiler.region import Region
+from microkiln.compiler.interface import kernel
+from microkiln.compiler.interface.region import Region
 
 
 def schedule_of(region: Region, board: Board, network: Network, outcome: Outcome) -> kernel.Schedule:

@@ -10,12 +10,12 @@ from microkiln.compiler.backends.helium import arithmetic, convolution, depthwis
 from microkiln.compiler.backends.helium.requantize import unfitted_fractions
 from microkiln.compiler.backends.portable import tables
 from microkiln.compiler.backends.portable.recurrent import LOWERINGS
-from microkiln.compiler.backends.shared.objections import unsuited_types
+from microkiln.compiler.backends.shared.checks import unsuited_types
+from microkiln.compiler.interface.kernel import Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.kernel import Kernel
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.patterns import Match, Pattern, is_op
-from microkiln.compiler.region import Region
 
 
 class _Method(NamedTuple):

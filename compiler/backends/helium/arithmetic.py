@@ -5,13 +5,13 @@ from itertools import product
 
 import numpy as np
 
-from microkiln.compiler.backends.shared.objections import irregular_operand
+from microkiln.compiler.backends.shared.checks import irregular_operand
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk, natural_rows
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.kernel import Function, Kernel, RowWalk, natural_rows
 from microkiln.compiler.ops.binary import Additive, Arithmetic, fraction_bits
 from microkiln.compiler.ops.fixed_point import INT32_MAX, Multipliers
 from microkiln.compiler.ops.quantized import OutputStage
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _SHORTEST_REPEAT = 4

@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass, replace
 
-from microkiln.compiler.backends.helium.gather import Gather
-from microkiln.compiler.backends.helium.multiply import multiply_columns
-from microkiln.compiler.backends.helium.multiply_floats import multiply_floats
-from microkiln.compiler.backends.helium.multiply_int16 import multiply_int16
-from microkiln.compiler.backends.shared.objections import too_many_groups
-from microkiln.compiler.backends.shared.sums import Sums, ungrouped
+from microkiln.compiler.backends.helium.gemm import multiply_columns
+from microkiln.compiler.backends.helium.gemm_floats import multiply_floats
+from microkiln.compiler.backends.helium.gemm_int16 import multiply_int16
+from microkiln.compiler.backends.helium.im2col import Gather
+from microkiln.compiler.backends.shared.accumulators import Sums, ungrouped
+from microkiln.compiler.backends.shared.checks import too_many_groups
 from microkiln.compiler.backends.shared.windows import in_bytes, is_contiguous, joins_rows, padding_row, windowed_kernel
+from microkiln.compiler.interface.kernel import Function, Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Function, Kernel
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.window import Window
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 # Of columns. The more, the less the calls between them cost.

@@ -8,16 +8,16 @@ import numpy as np
 from microkiln.compiler.backends.helium import convolution
 from microkiln.compiler.backends.helium.addressing import Access, Walk, covering
 from microkiln.compiler.backends.helium.requantize import HEADROOM, OCTET, Form, Requantization
-from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.windows import Stretch, padding_row, stretches_of, windowed_kernel
 from microkiln.compiler.backends.shared.words import stream_of
+from microkiln.compiler.interface.kernel import Function, Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Function, Kernel
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.fixed_point import INT32_MAX
 from microkiln.compiler.ops.window import Window
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 # Added to the two products of a pair of taps, so that the first is never negative and the second always.

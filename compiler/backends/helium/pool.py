@@ -4,17 +4,17 @@ from dataclasses import dataclass
 
 from microkiln.compiler.backends.helium.addressing import VECTOR, covering
 from microkiln.compiler.backends.portable.averaging import Averaging
+from microkiln.compiler.backends.shared.checks import scattered_axes, too_few_channels, too_many_averaged
 from microkiln.compiler.backends.shared.loops import channels_after, even_share
-from microkiln.compiler.backends.shared.objections import scattered_axes, too_few_channels, too_many_averaged
 from microkiln.compiler.backends.shared.windows import inner_outputs
 from microkiln.compiler.backends.shared.words import WORD
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops import AveragePool2D, Mean
 from microkiln.compiler.ops.pooling import Pool
 from microkiln.compiler.ops.quantized import OutputStage, activation_range
 from microkiln.compiler.ops.window import Window
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _SUM_LANES = 4

@@ -7,9 +7,9 @@ import numpy as np
 from microkiln.compiler.backends.helium.addressing import VECTOR
 from microkiln.compiler.backends.portable import products
 from microkiln.compiler.backends.portable.recurrent import LOWERINGS
+from microkiln.compiler.interface.kernel import Function, Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Function, Kernel
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from microkiln.compiler.backends.shared.lines import Lines, finest_shift, first_hit
-from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.backends.shared.accumulators import Sums
+from microkiln.compiler.backends.shared.line_fit import Lines, finest_shift, first_hit
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.ops.convolution import Weighted

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.backends.portable.maths import routine
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk, natural_rows
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.kernel import Function, Kernel, RowWalk, natural_rows
 from microkiln.compiler.ops.softmax import Sharing, Softmax
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _CLASSES = range(16, 4096)  # fewer do not repay the whole table, and more could overflow the total

@@ -27,7 +27,8 @@ from microkiln.compiler.backends.portable import (
     vectors,
     windows,
 )
-from microkiln.compiler.kernel import Kernel
+from microkiln.compiler.interface.kernel import Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ops.binary import Elementwise
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.custom import Custom
@@ -47,7 +48,6 @@ from microkiln.compiler.ops.resize import ResizeBilinear, Sampling
 from microkiln.compiler.ops.sums import Cumsum
 from microkiln.compiler.ops.svdf import Svdf
 from microkiln.compiler.patterns import Pattern, is_op
-from microkiln.compiler.region import Region
 
 _FAMILIES: dict[type, Callable[[Region], Kernel]] = {
     BatchMatmul: matmul.lower,

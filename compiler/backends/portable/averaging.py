@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from microkiln.compiler.backends.portable.maths import scale
+from microkiln.compiler.interface.kernel import Function
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.kernel import Function
 from microkiln.compiler.ops import AveragePool2D
 from microkiln.compiler.ops.quantized import OutputStage, is_quantized
 

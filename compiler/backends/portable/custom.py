@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.backends.portable.whole import Operands, Whole
-from microkiln.compiler.kernel import Kernel
+from microkiln.compiler.interface.kernel import Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ops.custom import TYPES, Custom
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _TENSOR_BYTES = 64  # of stack, to pass a tensor on: its rows, its pointer and its entry in the list

@@ -8,9 +8,9 @@ import numpy as np
 from microkiln.compiler.backends.portable.maths import routine
 from microkiln.compiler.backends.portable.whole import Operands, Whole
 from microkiln.compiler.backends.shared.words import WORD
-from microkiln.compiler.kernel import Function, Kernel
+from microkiln.compiler.interface.kernel import Function, Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ops.detection import DetectionPostProcess
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _BOX_BYTES = 16  # four floats

@@ -6,9 +6,10 @@ from microkiln.compiler.backends.portable import maths
 from microkiln.compiler.backends.portable.maths import scale
 from microkiln.compiler.backends.shared.broadcasts import Operand, row_loops
 from microkiln.compiler.backends.shared.loops import LANE_BYTES, Loop
+from microkiln.compiler.interface.kernel import Function, Kernel, natural_rows
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.kernel import Function, Kernel, natural_rows
 from microkiln.compiler.ops.binary import Aligned, Arithmetic, Prelu
 from microkiln.compiler.ops.division import Div, FloorDiv, FloorMod, Pow
 from microkiln.compiler.ops.fixed_point import Multipliers
@@ -17,7 +18,6 @@ from microkiln.compiler.ops.logic import Comparison
 from microkiln.compiler.ops.quantized import OutputStage, is_quantized, real_range, rounds_once
 from microkiln.compiler.ops.reductions import ends
 from microkiln.compiler.ops.sums import TERM_BITS, AddN, sum_stage
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 

@@ -7,10 +7,10 @@ import numpy as np
 from microkiln.compiler.backends.portable.maths import routine
 from microkiln.compiler.backends.portable.products import LANES, Product, multiply
 from microkiln.compiler.backends.portable.whole import Operands, Whole
+from microkiln.compiler.interface.kernel import Function, Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.kernel import Function, Kernel
 from microkiln.compiler.ops.gru import Gru
-from microkiln.compiler.region import Region
 
 
 @dataclass(frozen=True)

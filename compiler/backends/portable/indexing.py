@@ -7,10 +7,10 @@ import numpy as np
 
 from microkiln.compiler.backends.portable.transfers import Transfer, byte_strides, copy, unit_type
 from microkiln.compiler.backends.shared.words import WORD
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops.indexing import DynamicSlice, Gather, Indexed
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 

@@ -14,12 +14,12 @@ from microkiln.compiler.backends.portable.products import (
     sum_bound,
 )
 from microkiln.compiler.backends.portable.whole import Operands, Whole
+from microkiln.compiler.interface.kernel import Function, Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Function, Kernel
 from microkiln.compiler.ops import lstm
 from microkiln.compiler.ops.curves import Logistic, Sigmoid, Tanh, logistic_samples
 from microkiln.compiler.ops.quantized import OutputStage
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _NAMES = "data old_hidden old_cells -> sequence new_hidden new_cells"

@@ -6,7 +6,7 @@ The float routines keep infinities, NaN and denormal numbers as C's own do. Each
 from dataclasses import dataclass
 from functools import cache
 
-from microkiln.compiler.kernel import Function
+from microkiln.compiler.interface.kernel import Function
 from microkiln.compiler.ops.fixed_point import FRACTION_BITS
 from microkiln.compiler.ops.quantized import OutputStage, Rounding, mantissa_bits
 from microkiln.templates import Template

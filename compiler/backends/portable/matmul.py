@@ -7,10 +7,10 @@ import numpy as np
 from microkiln.compiler.backends.portable.maths import scale_of
 from microkiln.compiler.backends.shared.broadcasts import Operand, aligned_shape, row_axes
 from microkiln.compiler.backends.shared.loops import LANE_BYTES, Loop, lanes_for, nest, strides_of
-from microkiln.compiler.kernel import Function, Kernel, natural_rows
+from microkiln.compiler.interface.kernel import Function, Kernel, natural_rows
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ops.matmul import BatchMatmul
 from microkiln.compiler.ops.quantized import OutputStage, is_quantized
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 

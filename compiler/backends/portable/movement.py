@@ -9,13 +9,13 @@ import numpy as np
 from microkiln.compiler.backends.portable.transfers import Transfer, byte_strides, copy, fills
 from microkiln.compiler.backends.shared.broadcasts import row_axes
 from microkiln.compiler.backends.shared.loops import Loop, nest
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk, natural_rows
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.kernel import Function, Kernel, RowWalk, natural_rows
 from microkiln.compiler.ops import Pad
 from microkiln.compiler.ops.movement import Box, Movement
 from microkiln.compiler.ops.rearrange import Rearrangement
 from microkiln.compiler.ops.window import Axis
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 

@@ -7,15 +7,15 @@ import numpy as np
 
 from microkiln.compiler.backends.portable import elementwise
 from microkiln.compiler.backends.portable.maths import routine, scale
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk, natural_rows
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.kernel import Function, Kernel, RowWalk, natural_rows
 from microkiln.compiler.ops.curves import Sigmoid, logistic_samples
 from microkiln.compiler.ops.fixed_point import Multipliers
 from microkiln.compiler.ops.functions import ROOT_BITS, RealFunction, Root, Rsqrt
 from microkiln.compiler.ops.pointwise import Dequantize, LeakyRelu, Pointwise, Quantize, Rescaling, is_per_channel
 from microkiln.compiler.ops.quantized import OutputStage, is_quantized
 from microkiln.compiler.ops.splines import HEIGHT_BITS
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 

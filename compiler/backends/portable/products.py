@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.backends.portable.maths import scale
+from microkiln.compiler.interface.kernel import Function
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.kernel import Function
 from microkiln.templates import Template
 
 LANES = 4

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from microkiln.compiler.backends.portable.whole import Operands, Whole
-from microkiln.compiler.kernel import Kernel
-from microkiln.compiler.region import Region
+from microkiln.compiler.interface.kernel import Kernel
+from microkiln.compiler.interface.region import Region
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from microkiln.compiler.backends.portable import lstm, svdf
 from microkiln.compiler.backends.portable.products import Multiply
-from microkiln.compiler.kernel import Kernel
+from microkiln.compiler.interface.kernel import Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ops.lstm import UnidirectionalSequenceLstm
 from microkiln.compiler.ops.svdf import Svdf
-from microkiln.compiler.region import Region
 
 LOWERINGS: dict[str, Callable[[Region, Multiply], Kernel]] = {
     UnidirectionalSequenceLstm.name: lstm.lower,

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from microkiln.compiler.backends.portable.maths import scale, scale_of
 from microkiln.compiler.backends.shared.broadcasts import row_axes
 from microkiln.compiler.backends.shared.loops import Loop, nest, strides_of
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops.quantized import OutputStage, is_quantized
 from microkiln.compiler.ops.reductions import ReduceProd, Reduction, Sum, ends
 from microkiln.compiler.ops.sums import TERM_BITS, Cumsum, first_term, sum_stage
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 

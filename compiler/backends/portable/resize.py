@@ -8,11 +8,11 @@ import numpy as np
 from microkiln.compiler.backends.portable.maths import scale_of
 from microkiln.compiler.backends.portable.transfers import Transfer, byte_strides, copy
 from microkiln.compiler.backends.shared.broadcasts import row_axes
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk, natural_rows
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.tensor import Array, Shape
-from microkiln.compiler.kernel import Function, Kernel, RowWalk, natural_rows
 from microkiln.compiler.ops.quantized import OutputStage, is_quantized
 from microkiln.compiler.ops.resize import ONE, ResizeBilinear, Sampling
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _EXACT_STEPS = 128  # float32 blends bytes without rounding where all weights are multiples of one in this many

@@ -10,11 +10,11 @@ import numpy as np
 
 from microkiln.compiler.backends.portable.maths import routine
 from microkiln.compiler.backends.portable.whole import Operands, Whole
+from microkiln.compiler.interface.kernel import Function, Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Operator
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Function, Kernel
 from microkiln.compiler.ops.signal import fourier, frames, levels, spectrum
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _BUTTERFLY_BYTES = {"int16": 256, "float32": 384, "int32": 2304}  # of stack, for the locals of a stage at -O0

@@ -14,11 +14,11 @@ from microkiln.compiler.backends.portable.products import (
     sum_bound,
 )
 from microkiln.compiler.backends.portable.whole import Operands, Whole
-from microkiln.compiler.kernel import Function, Kernel
+from microkiln.compiler.interface.kernel import Function, Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ops.fixed_point import Multipliers
 from microkiln.compiler.ops.quantized import OutputStage, real_range
 from microkiln.compiler.ops.svdf import Svdf
-from microkiln.compiler.region import Region
 
 _NAMES = "data old_memory -> result new_memory"
 

@@ -11,15 +11,15 @@ import numpy as np
 
 from microkiln.compiler.backends.portable.pointwise import lookup
 from microkiln.compiler.backends.shared.words import BYTES
+from microkiln.compiler.interface.kernel import Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.kernel import Kernel
 from microkiln.compiler.ops.binary import Elementwise, Extremum
 from microkiln.compiler.ops.logic import Cast, Comparison
 from microkiln.compiler.ops.pointwise import Pointwise, is_per_channel
 from microkiln.compiler.patterns import Pattern
 from microkiln.compiler.patterns.language import Bindings, Call, Expression
-from microkiln.compiler.region import Region
 from microkiln.errors import CheckFailed
 
 _MAX_NODES = 32

@@ -7,8 +7,8 @@ from functools import cache
 
 from microkiln.compiler.backends.shared.loops import Loop, largest_divisor, nest
 from microkiln.compiler.backends.shared.words import WORD
+from microkiln.compiler.interface.kernel import Function
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.kernel import Function
 from microkiln.templates import Template
 
 _MAX_RUN, _MAX_MOVES = 8, 12  # that are written out: neighbours, before a call is better, and all in a loop's body

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from microkiln.compiler.backends.portable.maths import Routines, routine, routines, scale
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk, natural_rows
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Operator
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.kernel import Function, Kernel, RowWalk, natural_rows
 from microkiln.compiler.ops.fixed_point import Multipliers
 from microkiln.compiler.ops.normalization import LEAST_NORM, LogSoftmax
 from microkiln.compiler.ops.quantized import OutputStage, is_quantized
 from microkiln.compiler.ops.softmax import Sharing, Softmax, int16_tables
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 

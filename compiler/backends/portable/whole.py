@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.kernel import Function, Kernel, RowWalk
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 

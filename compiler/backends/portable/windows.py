@@ -7,13 +7,13 @@ import numpy as np
 from microkiln.compiler.backends.portable.averaging import Averaging
 from microkiln.compiler.backends.portable.maths import routine, scale_of
 from microkiln.compiler.backends.shared.loops import LANE_BYTES, lanes_for
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
-from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.pooling import L2Pool2D, Pool
 from microkiln.compiler.ops.quantized import OutputStage, activation_range, is_quantized, real_range
 from microkiln.compiler.ops.window import Pair, Window
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _POINTER_BYTES = 8  # on the widest host

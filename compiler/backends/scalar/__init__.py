@@ -9,11 +9,11 @@ from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.backends.portable import tables
 from microkiln.compiler.backends.scalar import binary, pool, weighted
 from microkiln.compiler.backends.scalar.isa import Isa
-from microkiln.compiler.backends.shared.objections import unsuited_types
+from microkiln.compiler.backends.shared.checks import unsuited_types
+from microkiln.compiler.interface.kernel import Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.kernel import Kernel
 from microkiln.compiler.patterns import Match, Pattern, is_op
-from microkiln.compiler.region import Region
 
 _KERNELS = {
     "ADD": (binary.check, binary.lower),

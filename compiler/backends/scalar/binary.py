@@ -7,14 +7,14 @@ import numpy as np
 from microkiln.compiler.backends.portable.maths import scale
 from microkiln.compiler.backends.scalar.isa import Isa
 from microkiln.compiler.backends.scalar.requantize import Requantization
+from microkiln.compiler.backends.shared.accumulators import Sums
+from microkiln.compiler.backends.shared.checks import irregular_operand
 from microkiln.compiler.backends.shared.loops import lanes_for, largest_divisor
-from microkiln.compiler.backends.shared.objections import irregular_operand
-from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk, natural_rows
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.kernel import Function, Kernel, RowWalk, natural_rows
 from microkiln.compiler.ops.binary import Additive, Arithmetic, fraction_bits
 from microkiln.compiler.ops.quantized import OutputStage
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _MAX_GAIN = 1024  # of an addend's scale over the output's, which leaves the plane enough fraction bits

@@ -9,11 +9,11 @@ import numpy as np
 from microkiln.compiler.backends.scalar.isa import Assembly, Isa
 from microkiln.compiler.backends.scalar.packing import as_words, padded, split_excess, weight_words
 from microkiln.compiler.backends.scalar.requantize import Requantization
+from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.loops import largest_divisor
-from microkiln.compiler.backends.shared.sums import Sums
 from microkiln.compiler.backends.shared.words import WORD, words
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops.window import Axis, Window
 from microkiln.templates import Template
 

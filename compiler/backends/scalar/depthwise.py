@@ -7,11 +7,11 @@ import numpy as np
 from microkiln.compiler.backends.scalar.isa import CALL_BYTES, POINTER_BYTES, Assembly, Isa
 from microkiln.compiler.backends.scalar.packing import HALF_WEIGHT, weight_words
 from microkiln.compiler.backends.scalar.requantize import Levels, Requantization
-from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.windows import padding_bytes
 from microkiln.compiler.backends.shared.words import words
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops.window import Axis, Window
 from microkiln.templates import Template
 

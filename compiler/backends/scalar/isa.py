@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from microkiln.compiler.backends.shared.words import WORD
-from microkiln.compiler.kernel import Function
+from microkiln.compiler.interface.kernel import Function
 from microkiln.templates import Template
 
 CALL_BYTES = 160  # of stack, for the registers that assembly saves around a call of C

@@ -7,15 +7,15 @@ import numpy as np
 from microkiln.compiler.backends.portable.averaging import Averaging
 from microkiln.compiler.backends.scalar.isa import Isa
 from microkiln.compiler.backends.scalar.requantize import Requantization
+from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.loops import lanes_for, largest_divisor
-from microkiln.compiler.backends.shared.sums import Sums
 from microkiln.compiler.backends.shared.words import WORD
-from microkiln.compiler.kernel import Function, Kernel, RowWalk
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ops import AveragePool2D
 from microkiln.compiler.ops.pooling import Pool
 from microkiln.compiler.ops.quantized import activation_range
 from microkiln.compiler.ops.window import Window
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 _MAX_UNROLLED = 3  # rows or columns of a window

@@ -11,9 +11,9 @@ from math import ceil
 import numpy as np
 
 from microkiln.compiler.backends.portable.maths import scale_of
-from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.backends.shared.accumulators import Sums
+from microkiln.compiler.interface.kernel import Function
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Function
 from microkiln.compiler.ops.fixed_point import INT32_MAX
 from microkiln.compiler.ops.quantized import OutputStage
 from microkiln.templates import Template

@@ -2,11 +2,11 @@
 
 from microkiln.compiler.backends.scalar import convolution, dense, depthwise
 from microkiln.compiler.backends.scalar.isa import Isa
-from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.backends.shared.accumulators import Sums
+from microkiln.compiler.interface.kernel import Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.kernel import Kernel
 from microkiln.compiler.ops.convolution import Weighted
-from microkiln.compiler.region import Region
 
 
 def check(node: Node) -> bool | str:

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from microkiln.compiler.backends.shared.loops import Loop, nest, strides_of
+from microkiln.compiler.interface.kernel import RowWalk
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.tensor import Shape, Tensor
-from microkiln.compiler.kernel import RowWalk
-from microkiln.compiler.region import Region
 
 
 def row_axes(tensor: Tensor) -> int:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Shape
 from microkiln.compiler.ops.reductions import Reduction
-from microkiln.compiler.region import Region
 
 LANE_BYTES = 48  # of stack for each sum or operand, without optimisation
 

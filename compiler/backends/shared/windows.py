@@ -10,8 +10,8 @@ from itertools import groupby, pairwise
 import numpy as np
 
 from microkiln.compiler.backends.shared.words import WORD
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ops.window import Axis, Window
 
 

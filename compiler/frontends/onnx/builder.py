@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from microkiln.compiler.frontends import limits
 from microkiln.compiler.frontends.operands import Operands
+from microkiln.compiler.ir import limits
 from microkiln.compiler.ir.graph import Node, Operator, Span
 from microkiln.compiler.ir.tensor import Array, Quantization, Tensor, TensorType
 from microkiln.compiler.ir.verifier import verify_node

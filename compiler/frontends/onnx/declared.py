@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from microkiln.compiler.frontends import limits
 from microkiln.compiler.frontends.onnx.builder import MAX_VALUES
+from microkiln.compiler.ir import limits
 from microkiln.compiler.ir.graph import InvalidNode
 from microkiln.compiler.ir.tensor import Shape, Tensor, TensorType
 from microkiln.compiler.ir.verifier import InvalidGraph

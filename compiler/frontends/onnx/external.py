@@ -6,8 +6,8 @@ from typing import Any
 
 import onnx
 
-from microkiln.compiler.frontends import limits
 from microkiln.compiler.frontends.onnx.file import parse
+from microkiln.compiler.ir import limits
 
 
 def external_files(path: Path) -> set[Path]:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from microkiln.compiler.frontends import limits
 from microkiln.compiler.frontends.onnx.builder import MALFORMED, MAX_CONSTANT_VALUES
 from microkiln.compiler.frontends.onnx.declared import computed_type
 from microkiln.compiler.frontends.onnx.understood import attributes_of
+from microkiln.compiler.ir import limits
 from microkiln.compiler.ir.graph import InvalidNode
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops.checks import require

@@ -7,7 +7,7 @@ import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
-from microkiln.compiler.frontends import limits
+from microkiln.compiler.ir import limits
 from microkiln.compiler.ir.verifier import InvalidGraph
 
 _VARINT, _LENGTH = 0, 2

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from microkiln.compiler import ops
-from microkiln.compiler.frontends import limits
 from microkiln.compiler.frontends.onnx.builder import as_quantization, scales_of
 from microkiln.compiler.frontends.onnx.curves import Erf
+from microkiln.compiler.ir import limits
 from microkiln.compiler.ir.graph import Graph, Node, Span
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops.convolution import Weighted

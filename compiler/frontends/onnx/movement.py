@@ -5,9 +5,9 @@ from itertools import accumulate
 
 import numpy as np
 
-from microkiln.compiler.frontends.limits import RANK
 from microkiln.compiler.frontends.onnx.builder import MAX_CONSTANT_VALUES, Call, Converter, require_size
 from microkiln.compiler.frontends.operands import axis_of, completed
+from microkiln.compiler.ir.limits import RANK
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops import Pad
 from microkiln.compiler.ops.binary import broadcast

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from microkiln.compiler.frontends import limits
 from microkiln.compiler.frontends.onnx import (
     arithmetic,
     dynamic,
@@ -35,6 +34,7 @@ from microkiln.compiler.frontends.onnx.file import inputs_of, kind_of, read_name
 from microkiln.compiler.frontends.onnx.stored import Store
 from microkiln.compiler.frontends.onnx.understood import Opsets, attributes_of, require_all_read
 from microkiln.compiler.frontends.ports import given_shapes
+from microkiln.compiler.ir import limits
 from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, Port, SourceOp, Span
 from microkiln.compiler.ir.tensor import Shape, Tensor, TensorType
 from microkiln.compiler.ir.verifier import InvalidGraph

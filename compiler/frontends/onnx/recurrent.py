@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from microkiln.compiler import ops
-from microkiln.compiler.frontends.limits import OPERATORS
 from microkiln.compiler.frontends.onnx.builder import Call, Converter, without_scales
 from microkiln.compiler.frontends.onnx.layers import dense
+from microkiln.compiler.ir.limits import OPERATORS
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.gru import Gru

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from microkiln.compiler.frontends import limits
 from microkiln.compiler.frontends.onnx.declared import computed_type, type_name
+from microkiln.compiler.ir import limits
 from microkiln.compiler.ir.tensor import Array, Tensor, TensorType
 from microkiln.compiler.ir.verifier import InvalidGraph
 

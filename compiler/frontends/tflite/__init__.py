@@ -5,7 +5,6 @@ import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from microkiln.compiler.frontends import limits
 from microkiln.compiler.frontends.names import Names, with_tensors
 from microkiln.compiler.frontends.ports import given_shapes
 from microkiln.compiler.frontends.tflite.allocation import METADATA_NAME, Allocation, allocations
@@ -14,6 +13,7 @@ from microkiln.compiler.frontends.tflite.file import File
 from microkiln.compiler.frontends.tflite.operators import ETHOS_U
 from microkiln.compiler.frontends.tflite.subgraph import Context, Subgraph
 from microkiln.compiler.frontends.tflite.variables import Variables
+from microkiln.compiler.ir import limits
 from microkiln.compiler.ir.graph import Graph, Port, SourceOp, joint_span
 from microkiln.compiler.ir.tensor import Shape
 from microkiln.compiler.ir.verifier import InvalidGraph

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from microkiln.compiler.frontends.limits import CONSTANT_BYTES
 from microkiln.compiler.frontends.tflite.entry import Entry
+from microkiln.compiler.ir.limits import CONSTANT_BYTES
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.movement import MOVABLE

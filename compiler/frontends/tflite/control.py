@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import tflite
 
-from microkiln.compiler.frontends.limits import FIELDS, NUMPY_TYPES
 from microkiln.compiler.frontends.tflite import spectra
 from microkiln.compiler.frontends.tflite.compressed import unpacked
 from microkiln.compiler.frontends.tflite.entry import Entry
 from microkiln.compiler.frontends.tflite.subgraph import Handler, Subgraph
 from microkiln.compiler.frontends.tflite.variables import Variables
 from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, Port
+from microkiln.compiler.ir.limits import FIELDS, NUMPY_TYPES
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ir.verifier import verify, verify_node
 from microkiln.compiler.ops import Reshape

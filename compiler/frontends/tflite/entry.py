@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import tflite
 
-from microkiln.compiler.frontends import limits
 from microkiln.compiler.frontends.operands import Operands
 from microkiln.compiler.frontends.tflite.allocation import Allocation
 from microkiln.compiler.frontends.tflite.file import File, enum_names
 from microkiln.compiler.frontends.tflite.variables import Variables
+from microkiln.compiler.ir import limits
 from microkiln.compiler.ir.graph import Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
 from microkiln.compiler.ops.checks import require

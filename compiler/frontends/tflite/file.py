@@ -8,9 +8,9 @@ import numpy as np
 import tflite
 from flatbuffers.number_types import Int32Flags
 
-from microkiln.compiler.frontends import limits
 from microkiln.compiler.frontends.tflite.blocks import with_details
 from microkiln.compiler.frontends.tflite.fields import field_after, unknown_field
+from microkiln.compiler.ir import limits
 from microkiln.compiler.ir.tensor import Array, Quantization, Shape, Tensor, TensorType
 from microkiln.compiler.ir.verifier import InvalidGraph
 

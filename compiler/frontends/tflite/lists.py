@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from microkiln.compiler.frontends.limits import RANK
 from microkiln.compiler.frontends.tflite.file import File
 from microkiln.compiler.ir.graph import Node
+from microkiln.compiler.ir.limits import RANK
 from microkiln.compiler.ir.tensor import Tensor, TensorType
 from microkiln.compiler.ops import Concatenation
 from microkiln.compiler.ops.indexing import DynamicUpdateSlice

@@ -9,12 +9,12 @@ import numpy as np
 import tflite
 
 from microkiln.compiler import ops
-from microkiln.compiler.frontends.limits import RANK
 from microkiln.compiler.frontends.operands import axis_of, completed
 from microkiln.compiler.frontends.tflite import shapes, slices
 from microkiln.compiler.frontends.tflite.entry import Converted, Entry, fused_activation
 from microkiln.compiler.frontends.tflite.shapes import chain, known, shaped
 from microkiln.compiler.ir.graph import Node, Operator
+from microkiln.compiler.ir.limits import RANK
 from microkiln.compiler.ir.tensor import Shape, Tensor
 from microkiln.compiler.ops.checks import require, require_quantized
 from microkiln.compiler.ops.fixed_point import round_array

@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-from microkiln.compiler.frontends import limits
 from microkiln.compiler.frontends.tflite.allocation import Allocation
 from microkiln.compiler.frontends.tflite.entry import Entry
 from microkiln.compiler.frontends.tflite.file import File
@@ -16,6 +15,7 @@ from microkiln.compiler.frontends.tflite.operators import NAMES, convert
 from microkiln.compiler.frontends.tflite.shapes import shaped
 from microkiln.compiler.frontends.tflite.understood import require_all_read, require_known
 from microkiln.compiler.frontends.tflite.variables import Variables
+from microkiln.compiler.ir import limits
 from microkiln.compiler.ir.graph import InvalidNode, Node, Span
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ir.verifier import verify_node

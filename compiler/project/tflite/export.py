@@ -8,11 +8,11 @@ import numpy as np
 from microkiln.boards.ethosu.commands import encode_payload
 from microkiln.compiler import ops
 from microkiln.compiler.frontends import read
+from microkiln.compiler.interface.kernel import COMMANDS
+from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.graph import InvalidNode, Node, Operator, Port, describe_span
 from microkiln.compiler.ir.tensor import Tensor, TensorType
-from microkiln.compiler.kernel import COMMANDS
-from microkiln.compiler.layer import Layer
-from microkiln.compiler.program import Program
+from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.project.tflite.builtins import as_builtin
 from microkiln.compiler.project.tflite.flatbuffer import FileOperator, serialize
 from microkiln.compiler.project.tflite.padding import with_named_padding

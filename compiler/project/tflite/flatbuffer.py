@@ -10,7 +10,7 @@ import tflite
 
 from microkiln.compiler.ir.graph import Port
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.project.seal import BLANK_SEAL
+from microkiln.compiler.project.checksum import BLANK_SEAL
 
 _BUFFER_ALIGN = 16  # which the NPU needs of commands and weights
 

@@ -8,7 +8,7 @@ import pytest
 from microkiln.boards import find_board
 from microkiln.compiler.backends import backends_for
 from microkiln.compiler.frontends.text import parse_graph
-from microkiln.compiler.goal import Goal
+from microkiln.compiler.interface.cost import Goal
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import evaluate
 from microkiln.errors import CheckFailed

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from microkiln.compiler.backends.arm_dsp import requantize
-from microkiln.compiler.backends.shared.lines import finest_shift, first_hit
-from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.backends.shared.accumulators import Sums
+from microkiln.compiler.backends.shared.line_fit import finest_shift, first_hit
 from tests.support.random_graphs import Random
 
 

@@ -10,7 +10,7 @@ from microkiln import Backend
 from microkiln.compiler.backends import register_backend
 from microkiln.compiler.backends.arm_dsp import ArmDsp
 from microkiln.compiler.backends.portable import PortableC
-from microkiln.compiler.kernel import Function
+from microkiln.compiler.interface.kernel import Function
 from tests.support.checks import assert_matches_reference
 from tests.support.random_graphs import graph_of, random_nodes
 

@@ -12,9 +12,9 @@ from microkiln.compiler.backends import backends_for
 from microkiln.compiler.backends.arm_dsp import ArmDsp
 from microkiln.compiler.frontends.text import parse_graph
 from microkiln.compiler.ir.verifier import InvalidGraph
+from microkiln.compiler.lowering.partition import partition
 from microkiln.compiler.ops.fixed_point import Multipliers
 from microkiln.compiler.ops.quantized import rounds_once
-from microkiln.compiler.partition import partition
 from microkiln.compiler.passes import optimize
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.project.tflite.export import tflite_file

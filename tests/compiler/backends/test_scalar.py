@@ -14,7 +14,7 @@ from microkiln.compiler.backends.armv6m import ArmV6M
 from microkiln.compiler.backends.rv32 import Rv32
 from microkiln.compiler.backends.scalar.packing import HALF_WEIGHT, split_excess
 from microkiln.compiler.backends.scalar.requantize import Requantization
-from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.backends.shared.accumulators import Sums
 from tests.compiler.backends.test_rings import ring_backend
 from tests.support.checks import STRICT_FLAGS, assert_matches_reference
 from tests.support.environment import CASES, needs_arm_gcc, needs_qemu

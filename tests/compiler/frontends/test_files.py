@@ -5,7 +5,7 @@ import pytest
 
 import microkiln
 from microkiln.compiler.ir.tensor import Quantization
-from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.compiler.passes import optimize
 from microkiln.compiler.reference import evaluate
 from microkiln.errors import Refusal

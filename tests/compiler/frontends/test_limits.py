@@ -9,8 +9,8 @@ import tflite
 
 import microkiln
 from microkiln import Port, Tensor, TensorType
-from microkiln.compiler.frontends import limits
 from microkiln.compiler.frontends.c_array import array_in
+from microkiln.compiler.ir import limits
 from microkiln.compiler.ir.verifier import InvalidGraph
 from microkiln.compiler.project.tflite.flatbuffer import FileOperator, serialize
 from microkiln.errors import Refusal
@@ -204,7 +204,7 @@ def test_onnx_functions_that_call_each_other(levels, calls, message):
 
 def test_onnx_fields_are_counted_before_they_are_parsed(monkeypatch):
     content = onnx_file("y = Neg(x) " * 300)
-    monkeypatch.setattr("microkiln.compiler.frontends.limits.FIELDS", limits.FIELDS._replace(most=1000))
+    monkeypatch.setattr("microkiln.compiler.ir.limits.FIELDS", limits.FIELDS._replace(most=1000))
     monkeypatch.delattr("onnx.load_model_from_string")
     assert_refused(content, "more fields than the limit of 1,000")
 

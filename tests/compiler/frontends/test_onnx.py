@@ -10,7 +10,7 @@ import microkiln
 from microkiln.cli.main import main
 from microkiln.compiler.frontends import load, read
 from microkiln.compiler.frontends.text import parse_graph
-from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.compiler.passes import optimize
 from microkiln.compiler.reference import evaluate
 from microkiln.errors import Refusal

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import microkiln
-from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.reference import evaluate
 from microkiln.errors import Refusal

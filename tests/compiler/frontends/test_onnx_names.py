@@ -5,7 +5,7 @@ import pytest
 
 import microkiln
 from microkiln.compiler.frontends import load
-from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.compiler.passes import optimize
 from microkiln.compiler.reference import trace
 from tests.support.environment import SHARED

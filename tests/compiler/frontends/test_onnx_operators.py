@@ -7,7 +7,7 @@ import pytest
 
 import microkiln
 from microkiln.compiler.frontends import load
-from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.compiler.reference import evaluate
 from tests.support.onnx_cases import CASES
 from tests.support.onnx_models import model_of, runtime_outputs

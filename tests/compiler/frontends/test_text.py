@@ -7,7 +7,7 @@ import microkiln
 from microkiln.compiler.frontends.text import parse_graph
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ir.verifier import InvalidGraph, verify
-from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.compiler.reference import evaluate
 from tests.support.environment import EXAMPLE
 from tests.support.random_graphs import KINDS, graph_of, random_nodes

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import microkiln
-from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.compiler.reference import evaluate
 from microkiln.errors import Refusal
 from tests.support.environment import needs_litert, needs_tflite_micro

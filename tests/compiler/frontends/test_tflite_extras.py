@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import microkiln
-from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.errors import Refusal
 from tests.support.checks import assert_matches_reference
 from tests.support.environment import needs_litert

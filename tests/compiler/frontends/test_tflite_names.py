@@ -5,7 +5,7 @@ import pytest
 
 from microkiln.compiler.frontends import load
 from microkiln.compiler.frontends.names import Names
-from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.compiler.reference import trace
 from tests.support import unusual_files
 from tests.support.environment import CASES, needs_litert

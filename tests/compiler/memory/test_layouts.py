@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from microkiln.boards import find_board
+from microkiln.compiler.interface.kernel import Layout
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.kernel import Layout
 from microkiln.compiler.memory.checker import check_plan
 from microkiln.compiler.ops import Copy
 from microkiln.compiler.pipeline import compile_graph

@@ -7,7 +7,7 @@ import microkiln
 from microkiln.boards import find_board
 from microkiln.compiler import ops
 from microkiln.compiler.frontends.text import parse_graph
-from microkiln.compiler.goal import Goal
+from microkiln.compiler.interface.cost import Goal
 from microkiln.compiler.memory.checker import check_plan
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.errors import InternalError

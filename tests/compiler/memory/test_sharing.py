@@ -10,10 +10,10 @@ import pytest
 
 import microkiln
 from microkiln.boards import find_board
-from microkiln.compiler.goal import Goal
+from microkiln.compiler.interface.cost import Goal
 from microkiln.compiler.memory.checker import check_plan
 from microkiln.compiler.memory.ordering import order_for_memory
-from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import Reference
 from microkiln.errors import InternalError, Refusal

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from microkiln import MicrokilnError, compile, parse_graph
-from microkiln.compiler.tolerance import arithmetic_of
+from microkiln.compiler.numerics.tolerance import arithmetic_of
 
 STEP = "const %one: int32[] = [1]\n%j: int32[] = ADD(%i, %one)"
 HUGE_STEP = """

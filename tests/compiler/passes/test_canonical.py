@@ -3,7 +3,7 @@
 import pytest
 
 from microkiln.compiler.frontends.text import parse_graph
-from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.compiler.passes import optimize
 from microkiln.compiler.passes.canonical import keep_weights_quantized
 from microkiln.compiler.reference import evaluate

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from microkiln.boards import find_board
-from microkiln.compiler.goal import OBJECTIVES, Goal
+from microkiln.compiler.interface.cost import OBJECTIVES, Goal
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import Reference
 from microkiln.simulator.toolchain import Toolchain

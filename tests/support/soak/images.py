@@ -9,7 +9,7 @@ from microkiln.compiler import ops
 from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, Port, State
 from microkiln.compiler.ir.tensor import Quantization, Tensor, TensorType
 from microkiln.compiler.ir.verifier import InvalidGraph, verify
-from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.reference import evaluate
 from tests.support.random_graphs import ACTIVATIONS

@@ -14,12 +14,12 @@ from microkiln.compiler.backends.ethos_u.lowering import (
 )
 from microkiln.compiler.backends.ethos_u.lowering.builder import Builder, require_type, scratch
 from microkiln.compiler.backends.ethos_u.tasks import Buffer, Network
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import InvalidNode, Node, Operator
 from microkiln.compiler.ops.binary import Prelu, SquaredDifference
 from microkiln.compiler.ops.functions import Elu, Exp, Gelu, Log, Rsqrt, Sqrt
 from microkiln.compiler.ops.lookup import Lookup
 from microkiln.compiler.ops.reductions import ReduceMax, Sum
-from microkiln.compiler.region import Region
 
 Lowering = Callable[[Builder, Node], None]
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from microkiln.compiler.backends.shared.objections import broadcasting
+from microkiln.compiler.backends.shared.checks import broadcasting
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ops.matmul import BatchMatmul
 

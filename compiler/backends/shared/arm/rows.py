@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from microkiln.compiler.backends.shared.arm.gather import Strip
+from microkiln.compiler.backends.shared.arm.im2col import Strip
 from microkiln.compiler.backends.shared.windows import in_bytes, joins_rows, padding_row, windowed_kernel
+from microkiln.compiler.interface.kernel import Function, Kernel
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Function, Kernel
 from microkiln.compiler.ops.window import Window
 from microkiln.templates import Template
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from microkiln.compiler.backends.shared.windows import Stretch, stretches_of
-from microkiln.compiler.kernel import Function
+from microkiln.compiler.interface.kernel import Function
 from microkiln.compiler.ops.window import Window
 from microkiln.templates import Template
 

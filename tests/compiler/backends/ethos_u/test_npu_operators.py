@@ -9,7 +9,7 @@ import microkiln
 from microkiln import Node, Quantization, Tensor, ops
 from microkiln.boards.ethosu.operations import Kernel
 from microkiln.compiler.backends.ethos_u.lowering import LOWERINGS, objection
-from microkiln.compiler.offloads import why_not
+from microkiln.compiler.lowering.offloads import why_not
 from microkiln.workflows.conformance.operators import GENERATORS
 from tests.support import npu_models, random_arithmetic, vela
 from tests.support.environment import CASES, needs_tflite_micro, needs_vela

@@ -8,7 +8,7 @@ import pytest
 import microkiln
 from microkiln.boards.ethosu.operations import Kernel, Wait
 from microkiln.boards.ethosu.stream import parse_commands
-from microkiln.compiler.noise import seeded_inputs
+from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.simulator import ethosu
 from tests.support import vela
 from tests.support.environment import BENCHMARK_MODELS, needs_shared, needs_vela

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.backends.shared.words import stream_of
+from microkiln.compiler.interface.kernel import Function
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Function
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.quantized import OutputStage
 from microkiln.templates import Template

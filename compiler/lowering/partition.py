@@ -7,12 +7,12 @@ from dataclasses import replace
 from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.backends.portable import PortableC
 from microkiln.compiler.backends.registry import patterns_of
+from microkiln.compiler.interface.region import Part, Region
 from microkiln.compiler.ir.graph import Graph, Node, describe_span, joint_span
-from microkiln.compiler.merge import merge_neighbours
+from microkiln.compiler.lowering.merge import merge_neighbours
 from microkiln.compiler.ops.control import Control
 from microkiln.compiler.passes.base import Pass
 from microkiln.compiler.patterns import Match, Refused
-from microkiln.compiler.region import Part, Region
 from microkiln.errors import InternalError, Refusal
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from microkiln.compiler.backends.shared.sums import Sums
+from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.ops.fixed_point import INT32_MAX
 from microkiln.compiler.ops.quantized import OutputStage

@@ -8,7 +8,7 @@ import numpy as np
 
 from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.rounding_error import UNIT, is_float, is_hybrid, is_inexact
+from microkiln.compiler.numerics.rounding_error import UNIT, is_float, is_hybrid, is_inexact
 
 Arithmetic = Literal["integer", "float", "hybrid"]
 

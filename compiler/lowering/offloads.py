@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from microkiln.compiler.interface.region import Part
 from microkiln.compiler.ir.graph import Graph, SourceOp, Span, describe_span, joint_span
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.program import Program
-from microkiln.compiler.region import Part
+from microkiln.compiler.lowering.program import Program
 from microkiln.errors import Refusal, printable
 
 _FOLDED, _REMOVED = "folded", "removed"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from microkiln.compiler.backends.helium.addressing import VECTOR, Walk, covering
 from microkiln.compiler.backends.shared.windows import inner_outputs
 from microkiln.compiler.backends.shared.words import WORD
-from microkiln.compiler.kernel import Function
+from microkiln.compiler.interface.kernel import Function
 from microkiln.compiler.ops.window import Window
 from microkiln.templates import Template
 

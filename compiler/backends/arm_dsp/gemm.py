@@ -12,14 +12,14 @@ import numpy as np
 from microkiln.compiler.backends.arm_dsp import requantize
 from microkiln.compiler.backends.arm_dsp.packing import MIXED_GAIN, can_mix, halves, paired
 from microkiln.compiler.backends.arm_dsp.requantize import Form, Requantization
+from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.arm.budgets import code_budget
-from microkiln.compiler.backends.shared.arm.gather import widened_order
+from microkiln.compiler.backends.shared.arm.im2col import widened_order
 from microkiln.compiler.backends.shared.arm.rows import MatrixProduct, Spacing
 from microkiln.compiler.backends.shared.loops import Unrolling, largest_divisor
-from microkiln.compiler.backends.shared.sums import Sums
 from microkiln.compiler.backends.shared.words import WORD, words
+from microkiln.compiler.interface.kernel import Function
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Function
 from microkiln.templates import Template
 
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from microkiln.compiler.backends.helium.addressing import VECTOR, covering
 from microkiln.compiler.backends.helium.requantize import OCTET, Form, Requantization
+from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.loops import Unrolling
-from microkiln.compiler.backends.shared.sums import Sums
 from microkiln.compiler.backends.shared.words import stream_of
+from microkiln.compiler.interface.kernel import Function
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Function
 from microkiln.templates import Template
 
 _TILE = 4  # channels

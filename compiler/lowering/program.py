@@ -6,10 +6,10 @@ from functools import cached_property
 
 from microkiln.boards import Board
 from microkiln.compiler.backends.base import Backend
+from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.layer import Layer
-from microkiln.compiler.lowering import is_on_npu, stack_bytes
+from microkiln.compiler.lowering.lower import is_on_npu, stack_bytes
 from microkiln.compiler.memory.plan import MemoryPlan, Place, Strips
 
 

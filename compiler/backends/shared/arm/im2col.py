@@ -11,9 +11,9 @@ import numpy as np
 from microkiln.compiler.backends.shared.loops import largest_divisor
 from microkiln.compiler.backends.shared.windows import in_bytes
 from microkiln.compiler.backends.shared.words import WORD
+from microkiln.compiler.interface.kernel import Function
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Function
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.fixed_point import INT32_MAX
 from microkiln.compiler.ops.window import Window

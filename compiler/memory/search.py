@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from microkiln.boards import Board
-from microkiln.compiler.goal import OBJECTIVES, Goal
+from microkiln.compiler.interface.cost import OBJECTIVES, Goal
+from microkiln.compiler.interface.kernel import Schedule
+from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.kernel import Schedule
-from microkiln.compiler.layer import Layer
+from microkiln.compiler.memory.cascading import Staging, stagings
 from microkiln.compiler.memory.lifetimes import live_bytes, tensor_buffers
 from microkiln.compiler.memory.plan import MemoryPlan, Place
 from microkiln.compiler.memory.planner import plan_memory
-from microkiln.compiler.memory.staging import Staging, stagings
 
 _MAX_ROOMS = 100  # sizes of the pools that are tried
 

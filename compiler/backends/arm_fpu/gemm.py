@@ -8,8 +8,8 @@ from microkiln.compiler.backends.shared.arm.budgets import code_budget
 from microkiln.compiler.backends.shared.arm.rows import MatrixProduct, Spacing
 from microkiln.compiler.backends.shared.loops import Unrolling, even_share
 from microkiln.compiler.backends.shared.words import WORD, bound_bits
+from microkiln.compiler.interface.kernel import Function
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Function
 from microkiln.compiler.ops.quantized import Activation
 from microkiln.templates import Template
 

@@ -8,24 +8,24 @@ from microkiln.boards import Board
 from microkiln.compiler.backends import is_cpu
 from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.backends.ethos_u import EthosUBackend
-from microkiln.compiler.control import lower_control
-from microkiln.compiler.goal import Goal
+from microkiln.compiler.interface.cost import Goal
+from microkiln.compiler.interface.kernel import Kernel
+from microkiln.compiler.interface.layer import Layer
+from microkiln.compiler.interface.region import VIEW, Region
 from microkiln.compiler.ir.graph import Graph
-from microkiln.compiler.kernel import Kernel
-from microkiln.compiler.kernel_cache import KernelCache
-from microkiln.compiler.layer import Layer
-from microkiln.compiler.memory.arrangement import arrange
+from microkiln.compiler.lowering.cache import KernelCache
+from microkiln.compiler.lowering.control import lower_control
+from microkiln.compiler.lowering.partition import partition, transform_region
 from microkiln.compiler.memory.checker import check_plan
+from microkiln.compiler.memory.donation import Spending
+from microkiln.compiler.memory.external import Resident, with_transfers
 from microkiln.compiler.memory.plan import MemoryPlan
-from microkiln.compiler.memory.residents import Resident, with_transfers
-from microkiln.compiler.memory.spending import Spending
+from microkiln.compiler.memory.search import arrange
 from microkiln.compiler.memory.views import without_copies
 from microkiln.compiler.ops.control import Control
-from microkiln.compiler.partition import partition, transform_region
 from microkiln.compiler.passes import optimize
 from microkiln.compiler.passes.base import Sequential
 from microkiln.compiler.passes.context import PassContext
-from microkiln.compiler.region import VIEW, Region
 
 # Covers the frames from `run` down to the deepest kernel function, even at -O0.
 _FRAME_BYTES = 512

@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.region import Region
 
 _MAX_WIDTH = 64  # tensors that a region holds at once, since a backend that places them compares each pair
 

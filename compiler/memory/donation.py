@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from microkiln.compiler.interface.layer import Layer
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.layer import Layer
-from microkiln.compiler.region import Region
 
 
 class Spending:

@@ -7,9 +7,9 @@ import numpy as np
 from microkiln.compiler.backends.helium.addressing import covering
 from microkiln.compiler.backends.shared.loops import even_share
 from microkiln.compiler.backends.shared.words import bound_bits, stream_of
+from microkiln.compiler.interface.kernel import Function
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Function
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.templates import Template
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from microkiln.compiler.interface.kernel import Function, Kernel
+from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.kernel import Function, Kernel
-from microkiln.compiler.layer import Layer
 from microkiln.compiler.memory.plan import MemoryPlan, Place, alignment_of
 from microkiln.templates import Template
 

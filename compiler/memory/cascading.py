@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.layer import Layer
-from microkiln.compiler.memory.stages import MAX_CHAIN, Stage, StageFinder
+from microkiln.compiler.memory.cascades import MAX_CHAIN, Stage, StageFinder
 
 _PACES = (1, 2, 4)  # rows of a chain's first layer in each turn
 _STEP = 0.97  # between the sizes that are offered

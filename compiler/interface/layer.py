@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from microkiln.compiler.interface.kernel import Kernel, Layout, Schedule
+from microkiln.compiler.interface.region import VIEW, Region
 from microkiln.compiler.ir.graph import describe_span
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.kernel import Kernel, Layout, Schedule
 from microkiln.compiler.ops import Copy
-from microkiln.compiler.region import VIEW, Region
 
 Pieces = tuple[tuple[Tensor, int], ...]
 _USUAL_TENSORS = 4  # among a layer's operands, and among its outputs, that the usual frames have room for

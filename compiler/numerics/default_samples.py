@@ -14,7 +14,7 @@ import numpy as np
 from microkiln.compiler import ops
 from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.noise import Texture, textured_inputs
+from microkiln.compiler.numerics.noise import Texture, textured_inputs
 from microkiln.compiler.ops.control import Control, loop_depth
 from microkiln.compiler.ops.quantized import is_quantized
 from microkiln.compiler.reference import Reference, by_reference, trace, value_of

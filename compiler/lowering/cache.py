@@ -10,11 +10,11 @@ import numpy as np
 
 from microkiln.boards import Board
 from microkiln.compiler.backends.base import Backend
+from microkiln.compiler.interface.kernel import Kernel
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import describe_span
-from microkiln.compiler.kernel import Kernel
 from microkiln.compiler.options import Value
 from microkiln.compiler.passes.context import PassContext
-from microkiln.compiler.region import Region
 from microkiln.errors import InternalError, MicrokilnError, Refusal, origin
 
 _MAX_ENTRIES = 1024  # past which the one that has gone unused longest is dropped

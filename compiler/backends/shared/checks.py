@@ -3,8 +3,8 @@
 import math
 from itertools import dropwhile
 
+from microkiln.compiler.interface.kernel import natural_rows
 from microkiln.compiler.ir.graph import Node
-from microkiln.compiler.kernel import natural_rows
 from microkiln.compiler.ops import AveragePool2D
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.reductions import Reduction

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from microkiln.compiler.interface.kernel import RowWalk
+from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.kernel import RowWalk
-from microkiln.compiler.layer import Layer
 from microkiln.compiler.memory.lifetimes import live_bytes, tensor_buffers
 from microkiln.compiler.memory.plan import SCRATCH_ALIGN, aligned
 from microkiln.compiler.memory.rows import Reach, paced

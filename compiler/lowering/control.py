@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from microkiln.compiler.calls import Call, Calls
+from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
+from microkiln.compiler.interface.layer import Layer
+from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.kernel import Function, Kernel, RowWalk
-from microkiln.compiler.layer import Layer
+from microkiln.compiler.lowering.calls import Call, Calls
+from microkiln.compiler.memory.external import Resident
 from microkiln.compiler.memory.plan import MemoryPlan, Place
-from microkiln.compiler.memory.residents import Resident
 from microkiln.compiler.ops.control import MAX_STEPS, Control, While
-from microkiln.compiler.region import Region
 from microkiln.templates import Template
 
 Planner = Callable[[Graph, Sequence[Resident]], tuple[Sequence[Layer], MemoryPlan]]

@@ -1,0 +1,1 @@
+"""What the backends and the memory planner agree on."""

@@ -1,0 +1,1 @@
+"""Samples that exercise a graph, and how far rounding may move its answers."""
