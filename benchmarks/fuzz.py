@@ -29,7 +29,7 @@ from tests.support.readers import READERS, prepare
 SECONDS_PER_INPUT = 5
 MORE_MEMORY = 1 << 30  # than it has when the examples have been made
 _FRONTENDS, _OPERATORS = "microkiln.compiler.frontends", "microkiln.compiler.ops"
-_SAMPLES, _STREAMS = "microkiln.workflows.samples", ["microkiln.simulator.ethosu", "microkiln.boards.ethosu.stream"]
+_SAMPLES, _STREAMS = "microkiln.workflows.samples", ["microkiln.simulator.ethos_u", "microkiln.boards.ethos_u.stream"]
 GUIDES = {  # the modules whose coverage steers it
     **{name: [_SAMPLES] for name in ("npy", "csv", "bin", "image", "labels")},
     "npz": [_SAMPLES, "zipfile"],

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import microkiln
-from microkiln.simulator import ethosu
+from microkiln.simulator import ethos_u
 from tests.support.environment import BENCHMARK_MODELS, SHARED
 from tests.support.vela import only_segment, run_vela, shared_model
 
@@ -25,7 +25,7 @@ def ours(name, **options):
 def velas(name, **options):
     """Cycles and SRAM."""
     segment = only_segment(run_vela(shared_model(name), **options))
-    return ethosu.estimate(segment.program).total_cycles, segment.arena_bytes
+    return ethos_u.estimate(segment.program).total_cycles, segment.arena_bytes
 
 
 def points(name):

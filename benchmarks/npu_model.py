@@ -15,10 +15,10 @@ from collections.abc import Iterator
 from itertools import product
 
 import microkiln
-from microkiln.boards.ethosu.configs import CONFIGS
-from microkiln.boards.ethosu.memories import MemoryMode
+from microkiln.boards.ethos_u.configs import CONFIGS
+from microkiln.boards.ethos_u.memories import MemoryMode
 from microkiln.errors import MicrokilnError
-from microkiln.simulator.ethosu import estimate
+from microkiln.simulator.ethos_u import estimate
 from microkiln.workflows.results import RunResult
 from tests.support import npu_models, vela
 from tests.support.environment import BENCHMARK_MODELS, SHARED

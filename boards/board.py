@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 
 from microkiln.boards.core import Core, all_cores
-from microkiln.boards.ethosu.memories import MemoryMode, MemoryTiming, Route, default_system
+from microkiln.boards.ethos_u.memories import MemoryMode, MemoryTiming, Route, default_system
 from microkiln.boards.npu import Npu
 from microkiln.errors import Refusal
 

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import msgspec
 
-from microkiln.boards.ethosu.commands import encode_payload
-from microkiln.boards.ethosu.configs import NpuConfig, config_named
-from microkiln.boards.ethosu.memories import MemoryMode
+from microkiln.boards.ethos_u.commands import encode_payload
+from microkiln.boards.ethos_u.configs import NpuConfig, config_named
+from microkiln.boards.ethos_u.memories import MemoryMode
 from microkiln.errors import Refusal
 
 

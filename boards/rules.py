@@ -8,8 +8,8 @@ from itertools import combinations
 
 from microkiln.boards.board import Board, Memory, Place, Placement
 from microkiln.boards.core import all_cores
-from microkiln.boards.ethosu.configs import CONFIGS
-from microkiln.boards.ethosu.memories import MemoryMode
+from microkiln.boards.ethos_u.configs import CONFIGS
+from microkiln.boards.ethos_u.memories import MemoryMode
 
 _PAGE = 0x1000
 _SYSTEM = range(0xE000_0000, 0xE010_0000)  # a Cortex-M's own registers

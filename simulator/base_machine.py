@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from microkiln.boards import Board
 from microkiln.errors import CheckFailed, MicrokilnError
-from microkiln.simulator.ethosu import Region
+from microkiln.simulator.ethos_u import Region
 from microkiln.simulator.image import Image
 
 

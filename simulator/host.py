@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from microkiln.simulator.files import temporary_path
-from microkiln.simulator.native import open_library
-from microkiln.simulator.processes import as_they_finish
+from microkiln.simulator.building.files import temporary_path
+from microkiln.simulator.building.native import open_library
+from microkiln.simulator.building.processes import as_they_finish
 
 
 class HostLibrary:

@@ -7,7 +7,7 @@ from pathlib import Path
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
-from microkiln.simulator.files import write_whole
+from microkiln.simulator.building.files import write_whole
 
 _EXTERNAL = ".external"  # ends the name of a section that is loaded outside the code's memory
 _DATA, _END, _UPPER_ADDRESS, _START = 0, 1, 4, 5  # Intel HEX records

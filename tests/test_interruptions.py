@@ -17,10 +17,10 @@ import microkiln
 from microkiln.boards import find_board
 from microkiln.cli.interruption import interruptible
 from microkiln.cli.main import main
-from microkiln.simulator import native
-from microkiln.simulator.cache import BuildCache
-from microkiln.simulator.files import temporary_folder
-from microkiln.simulator.toolchain import Toolchain
+from microkiln.simulator.building import native
+from microkiln.simulator.building.cache import BuildCache
+from microkiln.simulator.building.files import temporary_folder
+from microkiln.simulator.building.toolchain import Toolchain
 from tests.support.environment import CASES, needs_qemu
 from tests.support.firmware import build_main
 
@@ -161,7 +161,9 @@ def test_while_running_on_the_host(tmp_path):
     source = f'int mkdir(const char *, int); void microkiln_exchange(void) {{ mkdir("{tmp_path}/mark", 0); {ENDLESS} }}'
     (tmp_path / "endless.c").write_text(source)
     library = str(Toolchain("zig", find_board("host")).library(tmp_path, ["endless.c"]))
-    prelude = f"import microkiln.simulator.toolchain as t\nt.Toolchain.library = lambda *_: t.Path({library!r})"
+    prelude = (
+        f"import microkiln.simulator.building.toolchain as t\nt.Toolchain.library = lambda *_: t.Path({library!r})"
+    )
     process = start(tmp_path, "run", MODEL, "--board", "host", prelude=prelude)
     interrupt(process, tmp_path, (tmp_path / "mark").exists, signal.SIGINT)
 

@@ -13,7 +13,7 @@ import click
 import msgspec
 
 import microkiln
-from microkiln.boards.ethosu import errors as npu_errors
+from microkiln.boards.ethos_u import errors as npu_errors
 from microkiln.cli.commands import commands
 from microkiln.cli.main import main
 from microkiln.compiler.patterns.language import Expression

@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 
 from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.graph import Node
-from microkiln.simulator import ethosu
+from microkiln.simulator import ethos_u
 from microkiln.workflows.results import LayerFigures
 
 
-def source_layers(layer: Layer, timing: ethosu.Timing) -> list[LayerFigures]:
+def source_layers(layer: Layer, timing: ethos_u.Timing) -> list[LayerFigures]:
     """Each operation counts from the end of the one before it, so they add up to the stream's cycles.
 
     A layer with no operation of its own, such as a reshape or a table that rides on another, takes no time.

@@ -16,9 +16,9 @@ from microkiln.compiler.project.kinds import BUILDABLE
 from microkiln.compiler.project.local import local_files
 from microkiln.compiler.project.manifest import MANIFEST, Manifest, is_inside
 from microkiln.errors import InternalError, Refusal
-from microkiln.simulator.files import write_whole
+from microkiln.simulator.building.files import write_whole
+from microkiln.simulator.building.toolchain import Toolchain
 from microkiln.simulator.programming import write_images
-from microkiln.simulator.toolchain import Toolchain
 from microkiln.workflows.inputs import Inputs
 from microkiln.workflows.protection import Output, require_apart
 from microkiln.workflows.saving import save

@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from microkiln.simulator.cache import BuildCache, cache_folder, cache_path, cache_root
-from microkiln.simulator.files import PARTIAL, identity
+from microkiln.simulator.building.cache import BuildCache, cache_folder, cache_path, cache_root
+from microkiln.simulator.building.files import PARTIAL, identity
 from microkiln.workflows.saving import save
 
 REPRODUCTION_FILES = ("operator.tflite", "operator.txt", "operator.npz", "reproduce.py")

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from microkiln.boards import all_boards
-from microkiln.boards.ethosu.operations import Kernel
+from microkiln.boards.ethos_u.operations import Kernel
 from microkiln.compiler.frontends import ModelSource, read
 from microkiln.compiler.frontends.ports import InputShapes
 from microkiln.compiler.frontends.tflite.operators import ETHOS_U
@@ -14,7 +14,7 @@ from microkiln.compiler.ops import EthosU, Opaque
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.ethos_u import payload_of
 from microkiln.errors import MicrokilnError, Refusal
-from microkiln.simulator.ethosu import disassemble
+from microkiln.simulator.ethos_u import disassemble
 from microkiln.workflows.npu import stream_of
 from microkiln.workflows.results import SCHEMA
 

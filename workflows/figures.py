@@ -7,8 +7,8 @@ from microkiln.compiler.interface.cost import Goal
 from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.lowering.program import Program
 from microkiln.errors import Refusal
-from microkiln.simulator import ethosu
-from microkiln.simulator.profiler import Profile
+from microkiln.simulator import ethos_u
+from microkiln.simulator.emulator.profiler import Profile
 from microkiln.workflows.breakdown import source_layers
 from microkiln.workflows.compiling import CompilerOptions
 from microkiln.workflows.harness import Simulation
@@ -108,7 +108,7 @@ def layer_figures(program: Program, profile: Profile | None) -> list[LayerFigure
     return list(figures.values())
 
 
-def add_stream_figures(figures: LayerFigures, layer: Layer, stream: ethosu.Program, timing: ethosu.Timing) -> None:
+def add_stream_figures(figures: LayerFigures, layer: Layer, stream: ethos_u.Program, timing: ethos_u.Timing) -> None:
     figures["macs"] = layer.macs or timing.macs  # of a stream from Vela, only the NPU knows them
     figures["npu_cycles"] = timing.total_cycles
     figures["operations"] = operation_figures(stream, timing)
@@ -116,7 +116,7 @@ def add_stream_figures(figures: LayerFigures, layer: Layer, stream: ethosu.Progr
         figures["source_layers"] = source_layers(layer, timing)
 
 
-def split_cycles(total: int | None, slept: int = 0, jobs: Iterable[ethosu.Job] = (), device_cycles: int = 0) -> Cycles:
+def split_cycles(total: int | None, slept: int = 0, jobs: Iterable[ethos_u.Job] = (), device_cycles: int = 0) -> Cycles:
     """`cpu` leaves out the time asleep, and `npu` includes extensions' devices."""
     if total is None:
         return Cycles(total=None, cpu=None, npu=sum(job.timing.total_cycles for job in jobs) or None)

@@ -8,13 +8,13 @@ from pathlib import Path
 from microkiln.boards import Board
 from microkiln.compiler.backends.base import Backend
 from microkiln.errors import Refusal
-from microkiln.simulator.coherence import watch_cache
-from microkiln.simulator.ethosu import Job
-from microkiln.simulator.files import temporary_folder
+from microkiln.simulator.building.files import temporary_folder
+from microkiln.simulator.emulator.coherence import watch_cache
+from microkiln.simulator.emulator.machine import Machine
+from microkiln.simulator.emulator.semihosting import Semihost
+from microkiln.simulator.ethos_u import Job
 from microkiln.simulator.image import ELF_MAGIC, Image
-from microkiln.simulator.machine import Machine
 from microkiln.simulator.qemu.firmware import run_on_qemu
-from microkiln.simulator.semihosting import Semihost
 from microkiln.workflows.emulators import as_emulated, choose_engine, devices_of, stand_in_notes
 from microkiln.workflows.figures import latency_ms, split_cycles
 from microkiln.workflows.results import RunResult

@@ -18,12 +18,12 @@ from microkiln.compiler.ops.custom import Custom
 from microkiln.compiler.project.firmware import GUARD_BYTES, harness
 from microkiln.compiler.project.kinds import make_project
 from microkiln.errors import CheckFailed, Refusal
-from microkiln.simulator.ethosu import Region
-from microkiln.simulator.fences import Trespass
-from microkiln.simulator.files import temporary_folder
+from microkiln.simulator.building.files import temporary_folder
+from microkiln.simulator.building.toolchain import Toolchain
+from microkiln.simulator.emulator.guards import Trespass
+from microkiln.simulator.emulator.profiler import Profile
+from microkiln.simulator.ethos_u import Region
 from microkiln.simulator.image import Footprint, Image
-from microkiln.simulator.profiler import Profile
-from microkiln.simulator.toolchain import Toolchain
 
 # Each is several times what the portable C takes at -O0 on a Cortex-M0+, whose floats are soft.
 _INSTRUCTIONS_PER_STEP = 1000

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from microkiln.boards.toml import parse_toml
 from microkiln.compiler.ir.verifier import InvalidGraph
-from microkiln.simulator.files import Identity, identity
+from microkiln.simulator.building.files import Identity, identity
 from microkiln.text_files import read_text
 from microkiln.workflows.extensions import PACKAGE
 from microkiln.workflows.samples.files import is_sample

@@ -7,10 +7,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from microkiln.boards import Board, PlaceOption
-from microkiln.boards.ethosu.configs import NpuConfig, config_named
-from microkiln.boards.ethosu.errors import UNMODELLED
-from microkiln.boards.ethosu.memories import MemoryMode
-from microkiln.boards.ethosu.operations import Kernel
+from microkiln.boards.ethos_u.configs import NpuConfig, config_named
+from microkiln.boards.ethos_u.errors import UNMODELLED
+from microkiln.boards.ethos_u.memories import MemoryMode
+from microkiln.boards.ethos_u.operations import Kernel
 from microkiln.boards.lookup import with_place
 from microkiln.boards.npu import memory_mode_for
 from microkiln.compiler.interface.kernel import COMMANDS
@@ -23,7 +23,7 @@ from microkiln.compiler.ops.ethos_u import payload_of
 from microkiln.compiler.project.self_test import Oracle
 from microkiln.compiler.reference import by_reference
 from microkiln.errors import MicrokilnError, Refusal
-from microkiln.simulator import ethosu
+from microkiln.simulator import ethos_u
 from microkiln.workflows.results import NpuOperation
 
 
@@ -78,13 +78,13 @@ def naming(node: Node) -> Iterator[None]:
         raise error.within(describe_span(node.span)) from None
 
 
-def stream_of(node: Node) -> ethosu.Program:
-    return ethosu.load_payload(node.inputs[0].values.tobytes())
+def stream_of(node: Node) -> ethos_u.Program:
+    return ethos_u.load_payload(node.inputs[0].values.tobytes())
 
 
-def streams_of(program: Program) -> dict[Layer, ethosu.Program]:
+def streams_of(program: Program) -> dict[Layer, ethos_u.Program]:
     return {
-        layer: ethosu.load_stream(program.board.npu.config, layer.kernel.constants[COMMANDS].tobytes())
+        layer: ethos_u.load_stream(program.board.npu.config, layer.kernel.constants[COMMANDS].tobytes())
         for layer in program.layers
         if program.board.npu and layer.kernel and layer.layout and COMMANDS in layer.kernel.constants
     }
@@ -93,12 +93,12 @@ def streams_of(program: Program) -> dict[Layer, ethosu.Program]:
 def require_streams_inside(graph: Graph) -> None:
     """Even a stream that is never run here must keep to its memory."""
     for node, op in segments(graph):
-        regions = ethosu.model_regions(node.inputs[1].type.nbytes, op.scratch_bytes, op.fast_bytes or None)
+        regions = ethos_u.model_regions(node.inputs[1].type.nbytes, op.scratch_bytes, op.fast_bytes or None)
         with naming(node):
-            ethosu.require_inside(payload_of(node.inputs[0]), regions)
+            ethos_u.require_inside(payload_of(node.inputs[0]), regions)
 
 
-def operation_figures(stream: ethosu.Program, timing: ethosu.Timing) -> list[NpuOperation]:
+def operation_figures(stream: ethos_u.Program, timing: ethos_u.Timing) -> list[NpuOperation]:
     kernels = {step.offset: step.operation for step in stream.steps if isinstance(step.operation, Kernel)}
     return [
         NpuOperation(
@@ -121,7 +121,7 @@ def _by_model(node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
         scratch[offset : offset + value.nbytes] = value.tobytes()
     try:
         with naming(node):
-            ethosu.run_program(stream_of(node), values[1].tobytes(), scratch, bytearray(op.fast_bytes) or None)
+            ethos_u.run_program(stream_of(node), values[1].tobytes(), scratch, bytearray(op.fast_bytes) or None)
     except Refusal as refusal:
         if refusal.code != UNMODELLED:
             raise

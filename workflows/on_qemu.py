@@ -8,8 +8,8 @@ from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.project.firmware import LINKER_SCRIPT
 from microkiln.errors import CheckFailed, Refusal
+from microkiln.simulator.emulator.profiler import Profile, Step
 from microkiln.simulator.image import Image
-from microkiln.simulator.profiler import Profile, Step
 from microkiln.simulator.qemu.firmware import CAN_WATCH, run_on_qemu
 from microkiln.simulator.qemu.machine import QemuMachine
 from microkiln.simulator.qemu.profiler import QemuProfiler

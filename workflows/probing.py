@@ -10,7 +10,7 @@ import numpy as np
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.project.firmware import GUARD_BYTES
-from microkiln.simulator.ethosu import EthosU
+from microkiln.simulator.ethos_u import EthosU
 from microkiln.simulator.image import Image
 from microkiln.workflows.diagnosis.streams import inner_values
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from microkiln.compiler.frontends import c_array
 from microkiln.compiler.project.manifest import MANIFEST
 from microkiln.errors import Refusal
-from microkiln.simulator.files import Identity, identity
+from microkiln.simulator.building.files import Identity, identity
 from microkiln.workflows.caches import REPRODUCTION_FILES, mark_used
 from microkiln.workflows.inputs import Inputs, paths_in
 from microkiln.workflows.saving import is_stream

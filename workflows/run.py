@@ -12,7 +12,7 @@ from microkiln.boards import Board, BoardSource, PlaceOption, find_board
 from microkiln.compiler.frontends import ModelSource
 from microkiln.compiler.ir.graph import Graph
 from microkiln.errors import Refusal
-from microkiln.simulator.toolchain import Toolchain
+from microkiln.simulator.building.toolchain import Toolchain
 from microkiln.workflows.compile_engine import CompileEngine
 from microkiln.workflows.compiling import CompilerOptions, TargetChoice, chosen_backends, compile_models, load_model
 from microkiln.workflows.diagnosis.tensors import Recording

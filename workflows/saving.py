@@ -10,7 +10,7 @@ import numpy as np
 
 from microkiln.compiler.ir.tensor import Array
 from microkiln.errors import Refusal
-from microkiln.simulator.files import write_whole
+from microkiln.simulator.building.files import write_whole
 
 File = str | os.PathLike[str]
 

@@ -12,15 +12,15 @@ from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.project.firmware import GUARD_BYTES, LINKER_SCRIPT
 from microkiln.errors import CheckFailed
-from microkiln.simulator.coherence import watch_cache
-from microkiln.simulator.fences import Fences, Trespass, writable_sections
+from microkiln.simulator.building.toolchain import Toolchain
+from microkiln.simulator.emulator.coherence import watch_cache
+from microkiln.simulator.emulator.guards import Fences, Trespass, writable_sections
+from microkiln.simulator.emulator.machine import Machine
+from microkiln.simulator.emulator.profiler import Profiler, Step
+from microkiln.simulator.emulator.semihosting import Semihost
 from microkiln.simulator.host import HostLibrary
 from microkiln.simulator.image import Image
-from microkiln.simulator.machine import Machine
-from microkiln.simulator.profiler import Profiler, Step
 from microkiln.simulator.qemu.firmware import CAN_WATCH
-from microkiln.simulator.semihosting import Semihost
-from microkiln.simulator.toolchain import Toolchain
 from microkiln.workflows.emulators import choose_engine, devices_of
 from microkiln.workflows.harness import (
     FROM_THE_START,

@@ -10,7 +10,7 @@ from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.numerics.rounding_error import is_inexact
 from microkiln.compiler.project.firmware import require_fit
-from microkiln.simulator.toolchain import Toolchain
+from microkiln.simulator.building.toolchain import Toolchain
 from microkiln.workflows.compile_engine import CompileEngine
 from microkiln.workflows.compiling import CompilerOptions, compile_program
 from microkiln.workflows.harness import FROM_THE_START, Sequencing, Simulation

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from microkiln.boards.ethosu.stream import Payload, parse_payload
+from microkiln.boards.ethos_u.stream import Payload, parse_payload
 from microkiln.compiler.ir.graph import InvalidNode, Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
 from microkiln.compiler.ops.checks import require

@@ -7,8 +7,8 @@ import capstone
 
 from microkiln.boards import Board
 from microkiln.errors import CheckFailed, MicrokilnError, Refusal
-from microkiln.simulator.ethosu import EthosU, Region
-from microkiln.simulator.peripherals import npu_memories
+from microkiln.simulator.devices.peripherals import npu_memories
+from microkiln.simulator.ethos_u import EthosU, Region
 from microkiln.simulator.qemu.debugger import Debugger
 
 # By machine: the device in QEMU whose inputs are the core's interrupts.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from microkiln.boards import Board
 from microkiln.errors import CheckFailed
-from microkiln.simulator.ethosu import Job
+from microkiln.simulator.ethos_u import Job
 from microkiln.simulator.qemu.machine import QemuMachine
 from microkiln.simulator.qemu.process import started
 

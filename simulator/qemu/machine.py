@@ -9,7 +9,7 @@ from typing import NamedTuple
 from microkiln.boards import Board
 from microkiln.errors import CheckFailed, InternalError
 from microkiln.simulator.base_machine import BaseMachine
-from microkiln.simulator.ethosu import EthosU, Job, Region
+from microkiln.simulator.ethos_u import EthosU, Job, Region
 from microkiln.simulator.image import Image
 from microkiln.simulator.qemu.bridge import NpuBridge
 from microkiln.simulator.qemu.debugger import Debugger, Ended

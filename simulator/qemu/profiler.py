@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from microkiln.errors import InternalError
-from microkiln.simulator.ethosu import Job
-from microkiln.simulator.profiler import Profile, Step
+from microkiln.simulator.emulator.profiler import Profile, Step
+from microkiln.simulator.ethos_u import Job
 from microkiln.simulator.qemu.machine import QemuMachine
 
 _PAINT = b"\xa5"

@@ -123,7 +123,7 @@ def test_our_own_failure_and_ctrl_c_have_their_statuses(command, monkeypatch, er
         raise error
 
     # From inside the emulator's native hook, which is where Ctrl-C usually lands.
-    monkeypatch.setattr("microkiln.simulator.counter.block_cycles", fail)
+    monkeypatch.setattr("microkiln.simulator.emulator.counter.block_cycles", fail)
     status, out, err = command("run", EXAMPLE, *M4)
     assert (status, out) == (expected, "")
     assert "Traceback" not in err

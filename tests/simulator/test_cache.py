@@ -6,9 +6,9 @@ import pytest
 
 from microkiln.boards import find_board
 from microkiln.cli.main import main
-from microkiln.simulator.cache import BuildCache
-from microkiln.simulator.native import open_library
-from microkiln.simulator.toolchain import Toolchain
+from microkiln.simulator.building.cache import BuildCache
+from microkiln.simulator.building.native import open_library
+from microkiln.simulator.building.toolchain import Toolchain
 from tests.support.environment import needs_host_gcc
 
 

@@ -8,7 +8,7 @@ import microkiln
 from microkiln.boards import find_board
 from microkiln.compiler.project.firmware import LINKER_SCRIPT, boot_files
 from microkiln.errors import Refusal
-from microkiln.simulator.toolchain import Toolchain
+from microkiln.simulator.building.toolchain import Toolchain
 from tests.support.environment import needs_arm_gcc, needs_qemu
 
 M4 = find_board("mps2-an386")

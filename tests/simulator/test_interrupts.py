@@ -5,7 +5,7 @@ import struct
 import pytest
 
 import microkiln
-from microkiln.boards.ethosu.commands import encode_stream
+from microkiln.boards.ethos_u.commands import encode_stream
 from microkiln.errors import CheckFailed, Refusal
 from tests.support.environment import ARM_TOOLCHAINS, needs_qemu
 from tests.support.firmware import build_main

@@ -12,7 +12,7 @@ from microkiln.boards import find_board
 from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.errors import CheckFailed
-from microkiln.simulator.toolchain import Toolchain
+from microkiln.simulator.building.toolchain import Toolchain
 from microkiln.workflows.simulate import simulate
 from tests.simulator.test_faults import planted
 from tests.support.environment import EXAMPLE, SHARED, needs_arm_gcc, needs_qemu, needs_shared

@@ -7,7 +7,7 @@ from microkiln.boards.flags import DEFAULT_FLAGS
 from microkiln.compiler.backends import backends_for
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import Reference
-from microkiln.simulator.toolchain import Toolchain
+from microkiln.simulator.building.toolchain import Toolchain
 from microkiln.workflows.simulate import simulate
 from tests.support.random_graphs import hard_inputs
 

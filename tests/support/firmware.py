@@ -2,7 +2,7 @@
 
 from microkiln.boards import find_board
 from microkiln.compiler.project.firmware import LINKER_SCRIPT, boot_files
-from microkiln.simulator.toolchain import Toolchain
+from microkiln.simulator.building.toolchain import Toolchain
 from tests.support.checks import STRICT_FLAGS
 
 # A failed CHECK prints its condition and ends `main`. `handle` moves the vectors to RAM, and installs a handler.

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from microkiln.boards import find_board
-from microkiln.boards.ethosu.configs import CONFIGS
-from microkiln.boards.ethosu.memories import MemoryMode
+from microkiln.boards.ethos_u.configs import CONFIGS
+from microkiln.boards.ethos_u.memories import MemoryMode
 from microkiln.compiler.ir.graph import Port
 from microkiln.compiler.lowering.cache import KernelCache
 from microkiln.compiler.reference import evaluate
-from microkiln.simulator import ethosu
+from microkiln.simulator import ethos_u
 from microkiln.workflows.compiling import compile_program
 from microkiln.workflows.npu import with_npu
 
@@ -31,11 +31,11 @@ def compile_for(graph, npu="ethos-u55-128", mode="shared-sram", cache=_CACHE, **
 def streams(program):
     config = program.board.npu.config
     layers = [layer for layer in program.steps if layer.target == "ethos-u"]
-    return {layer: ethosu.load_stream(config, layer.kernel.constants["commands"].tobytes()) for layer in layers}
+    return {layer: ethos_u.load_stream(config, layer.kernel.constants["commands"].tobytes()) for layer in layers}
 
 
 def cycles(program):
-    return sum(ethosu.estimate(each, program.board.npu.memory_mode).total_cycles for each in streams(program).values())
+    return sum(ethos_u.estimate(each, program.board.npu.memory_mode).total_cycles for each in streams(program).values())
 
 
 def execute(program, inputs):
@@ -50,7 +50,7 @@ def execute(program, inputs):
         at(port.tensor)[...] = values
     for layer in program.steps:
         if layer in commands:
-            ethosu.run_program(commands[layer], layer.kernel.constants["weights"].tobytes(), arena, fast or None)
+            ethos_u.run_program(commands[layer], layer.kernel.constants["weights"].tobytes(), arena, fast or None)
         else:
             results = evaluate(layer.region.graph, [at(port.tensor).copy() for port in layer.region.graph.inputs])
             for tensor, values in zip(layer.outputs, results, strict=True):

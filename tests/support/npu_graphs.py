@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from microkiln.boards.ethosu.commands import Command, Opcode, encode_payload, encode_stream
-from microkiln.boards.ethosu.configs import CONFIGS
-from microkiln.boards.ethosu.operations import ARENA, FAST, Kind
+from microkiln.boards.ethos_u.commands import Command, Opcode, encode_payload, encode_stream
+from microkiln.boards.ethos_u.configs import CONFIGS
+from microkiln.boards.ethos_u.operations import ARENA, FAST, Kind
 from microkiln.compiler.ir.graph import Graph, Node, Port, SourceOp
 from microkiln.compiler.ir.tensor import Tensor, TensorType
 from microkiln.compiler.ops import EthosU

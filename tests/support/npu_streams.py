@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from microkiln.boards.ethosu import fields
-from microkiln.boards.ethosu.commands import Command, Opcode, encode_payload, encode_stream
-from microkiln.boards.ethosu.configs import CONFIGS
-from microkiln.boards.ethosu.operations import ARENA, Kind
-from microkiln.boards.ethosu.stream import parse_commands
-from microkiln.simulator.ethosu import Program, load_stream, parse_payload
+from microkiln.boards.ethos_u import fields
+from microkiln.boards.ethos_u.commands import Command, Opcode, encode_payload, encode_stream
+from microkiln.boards.ethos_u.configs import CONFIGS
+from microkiln.boards.ethos_u.operations import ARENA, Kind
+from microkiln.boards.ethos_u.stream import parse_commands
+from microkiln.simulator.ethos_u import Program, load_stream, parse_payload
 from tests.support.vela import Segment
 
 U55 = CONFIGS["ethos-u55-128"]

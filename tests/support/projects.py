@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import microkiln
-from microkiln.simulator.cache import cache_folder
+from microkiln.simulator.building.cache import cache_folder
 
 needs_cmake = pytest.mark.skipif(not shutil.which("cmake"), reason="needs cmake")
 

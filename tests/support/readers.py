@@ -151,7 +151,7 @@ def _lock(path):
 
 
 def _manifest(path):
-    with mock.patch("microkiln.simulator.toolchain.Toolchain.firmware", side_effect=StopIteration):
+    with mock.patch("microkiln.simulator.building.toolchain.Toolchain.firmware", side_effect=StopIteration):
         try:
             microkiln.build(path.parent)
         except StopIteration:

@@ -7,18 +7,18 @@ from importlib.util import find_spec
 from random import Random
 
 import microkiln
-from microkiln.boards.ethosu.commands import Command, Opcode, encode_payload, encode_stream
-from microkiln.boards.ethosu.configs import CONFIGS
-from microkiln.boards.ethosu.operations import ARENA, Kind
-from microkiln.boards.ethosu.stream import parse_commands, parse_payload
+from microkiln.boards.ethos_u.commands import Command, Opcode, encode_payload, encode_stream
+from microkiln.boards.ethos_u.configs import CONFIGS
+from microkiln.boards.ethos_u.operations import ARENA, Kind
+from microkiln.boards.ethos_u.stream import parse_commands, parse_payload
 from microkiln.errors import CheckFailed
-from microkiln.simulator import ethosu
+from microkiln.simulator import ethos_u
 from tests.support import npu_networks, tflite_damage, vela
 from tests.support.mutation import awkward, mutated, rearrange
 from tests.support.npu_streams import ARENA_BYTES, STOP, U55, elementwise, transfer
 
 _HEADER = struct.Struct("<HH")  # of a bare stream: the sizes of its payload and its arena. Its constants come last.
-_BOUNDS = ethosu.Rule.OUTSIDE_REGION, ethosu.Rule.CONSTANT_WRITE
+_BOUNDS = ethos_u.Rule.OUTSIDE_REGION, ethos_u.Rule.CONSTANT_WRITE
 _LARGEST = 16_000
 _BY_VELA = """conv_part_kernel conv_stride_3x2 conv_dilated_rows conv_int16_wide_bias depthwise transpose_conv resize
 max_pool_padded average_pool average_pool_padded mean add_scale_a sub_from_scalar mul_int16 leaky_relu_int16
@@ -60,17 +60,17 @@ def _parts(content):
 def run(path):
     """The arithmetic runs even after a finding, as it does in the device."""
     payload, arena_bytes, constants = _parts(path.read_bytes())
-    regions, is_inside = ethosu.model_regions(len(constants), arena_bytes, arena_bytes), False
+    regions, is_inside = ethos_u.model_regions(len(constants), arena_bytes, arena_bytes), False
     with suppress(CheckFailed):
-        ethosu.require_inside(parse_payload(payload), regions)
+        ethos_u.require_inside(parse_payload(payload), regions)
         is_inside = True
-    program = ethosu.load_payload(payload)
-    list(ethosu.disassemble(program.config, parse_payload(payload).stream))
-    findings = [each for each in ethosu.check(program, regions) if each.rule in _BOUNDS and "SHRAM" not in each.detail]
+    program = ethos_u.load_payload(payload)
+    list(ethos_u.disassemble(program.config, parse_payload(payload).stream))
+    findings = [each for each in ethos_u.check(program, regions) if each.rule in _BOUNDS and "SHRAM" not in each.detail]
     assert is_inside == (not findings), findings  # two ways to the same answer
-    ethosu.estimate(program)
+    ethos_u.estimate(program)
     buffers = constants, *(bytearray(Random(0).randbytes(arena_bytes)) for _ in range(2))
-    ethosu.execute(program, regions, ethosu.BufferBus({regions[n].base: data for n, data in enumerate(buffers)}))
+    ethos_u.execute(program, regions, ethos_u.BufferBus({regions[n].base: data for n, data in enumerate(buffers)}))
 
 
 def damaged(content, seed):

@@ -18,8 +18,8 @@ from pathlib import Path
 import numpy as np
 import tflite
 
-from microkiln.boards.ethosu.configs import CONFIGS
-from microkiln.simulator.ethosu import Program, Region, load_payload, model_regions, run_program
+from microkiln.boards.ethos_u.configs import CONFIGS
+from microkiln.simulator.ethos_u import Program, Region, load_payload, model_regions, run_program
 from tests.support.environment import BENCHMARK_MODELS, SHARED
 
 COMPILED_MODELS = {

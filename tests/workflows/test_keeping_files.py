@@ -13,8 +13,8 @@ import microkiln
 from microkiln.compiler.project.disk import exclusive
 from microkiln.compiler.project.kinds import KINDS
 from microkiln.errors import Refusal
-from microkiln.simulator.cache import BuildCache, cache_folder
-from microkiln.simulator.toolchain import Toolchain
+from microkiln.simulator.building.cache import BuildCache, cache_folder
+from microkiln.simulator.building.toolchain import Toolchain
 from microkiln.workflows.caches import describe_cache, keep_reproduction
 from microkiln.workflows.protection import protect_inputs
 from microkiln.workflows.saving import save

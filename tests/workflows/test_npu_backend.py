@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import microkiln
-from microkiln.boards.ethosu.configs import CONFIGS
+from microkiln.boards.ethos_u.configs import CONFIGS
 from microkiln.cli.main import main
 from microkiln.errors import Refusal
 from tests.support.environment import CASES, EXAMPLE

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import microkiln
-from microkiln.boards.ethosu.commands import Opcode
+from microkiln.boards.ethos_u.commands import Opcode
 from microkiln.cli.main import main
 from microkiln.compiler.frontends.text import parse_graph
 from microkiln.errors import CheckFailed, MicrokilnError, Refusal

@@ -9,7 +9,7 @@ import pytest
 import microkiln
 from microkiln.cli.main import main
 from microkiln.compiler.passes import optimize
-from microkiln.simulator.toolchain import Toolchain
+from microkiln.simulator.building.toolchain import Toolchain
 from microkiln.workflows.wording import verdict
 from tests.support import faults, streaming_files
 from tests.support.environment import CASES, EXAMPLE, ROOT, SHARED, needs_litert, needs_qemu, needs_shared

@@ -17,7 +17,7 @@ from microkiln.compiler.passes.context import PassContext
 from microkiln.compiler.patterns import Pattern
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.errors import CheckFailed, Refusal
-from microkiln.simulator.toolchain import Toolchain
+from microkiln.simulator.building.toolchain import Toolchain
 from microkiln.workflows.compiling import TargetChoice, chosen_backends
 from microkiln.workflows.conformance.graphs import Sketch, graph_of, hard_inputs
 from microkiln.workflows.conformance.layers import RandomLayers

@@ -10,7 +10,7 @@ from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.reference import value_of
-from microkiln.simulator import ethosu
+from microkiln.simulator import ethos_u
 
 
 def replayed(layer: Layer, board: Board, operands: Mapping[Tensor, Array]) -> list[Array]:
@@ -20,9 +20,9 @@ def replayed(layer: Layer, board: Board, operands: Mapping[Tensor, Array]) -> li
     arena = bytearray(layout.size)
     for tensor, offset in zip(layer.operands, layout.inputs, strict=True):
         arena[offset : offset + tensor.type.nbytes] = value_of(tensor, operands).tobytes()
-    stream = ethosu.load_stream(board.npu.config, kernel.constants[COMMANDS].tobytes())
+    stream = ethos_u.load_stream(board.npu.config, kernel.constants[COMMANDS].tobytes())
     fast = bytearray(layout.fast_bytes) or None
-    return ethosu.kernel_outputs(stream, kernel.constants["weights"].tobytes(), arena, fast)
+    return ethos_u.kernel_outputs(stream, kernel.constants["weights"].tobytes(), arena, fast)
 
 
 def inner_values(layer: Layer, written: Sequence[Array], operands: Mapping[Tensor, Array]) -> dict[Tensor, Array]:

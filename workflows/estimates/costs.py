@@ -10,7 +10,7 @@ from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.lowering.offloads import why_not
 from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.ops import EthosU, Opaque
-from microkiln.simulator import ethosu
+from microkiln.simulator import ethos_u
 from microkiln.workflows.breakdown import source_layers
 from microkiln.workflows.estimates.results import CpuOperator
 from microkiln.workflows.npu import naming, operation_figures, segments, stream_of, streams_of
@@ -41,7 +41,7 @@ def costs_of_program(graph: Graph, program: Program) -> Costs:
         assert layer.kernel
         flash += (size := sum(values.nbytes for values in layer.kernel.constants.values()))
         if layer in streams:
-            layers += source_layers(layer, ethosu.estimate(streams[layer], routes=board.npu_routes))
+            layers += source_layers(layer, ethos_u.estimate(streams[layer], routes=board.npu_routes))
             for_npu += size
             continue
         for part in layer.region.parts:
@@ -65,7 +65,7 @@ def costs_of_streams(graph: Graph, board: Board) -> Costs:
 def _layer(node: Node, board: Board) -> LayerFigures:
     with naming(node):
         stream = stream_of(node)
-        timing = ethosu.estimate(stream, routes=board.npu_routes)
+        timing = ethos_u.estimate(stream, routes=board.npu_routes)
     index, name = source_of(node)
     return LayerFigures(
         name=name,

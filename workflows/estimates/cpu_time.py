@@ -11,7 +11,7 @@ from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.compiler.ops import EthosU, Opaque
 from microkiln.compiler.project.firmware import require_fit
 from microkiln.errors import MicrokilnError
-from microkiln.simulator.toolchain import Toolchain
+from microkiln.simulator.building.toolchain import Toolchain
 from microkiln.workflows.simulate import simulate
 
 

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Unpack
 
 from microkiln.boards import Board, BoardSource, PlaceOption, find_board
-from microkiln.boards.ethosu.configs import CONFIGS
-from microkiln.boards.ethosu.memories import MemoryMode
+from microkiln.boards.ethos_u.configs import CONFIGS
+from microkiln.boards.ethos_u.memories import MemoryMode
 from microkiln.compiler.frontends import ModelSource, read
 from microkiln.compiler.frontends.tflite.operators import ETHOS_U
 from microkiln.compiler.interface.cost import Goal

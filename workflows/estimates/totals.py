@@ -3,7 +3,7 @@
 from collections import Counter
 
 from microkiln.boards import Board, Memory
-from microkiln.boards.ethosu.memories import MemoryTiming, default_system
+from microkiln.boards.ethos_u.memories import MemoryTiming, default_system
 from microkiln.compiler.interface.cost import Goal
 from microkiln.workflows.estimates.costs import Costs
 from microkiln.workflows.estimates.cpu_time import CpuTime

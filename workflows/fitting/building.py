@@ -18,9 +18,9 @@ from microkiln.compiler.project.bundle import Bundle
 from microkiln.compiler.project.firmware import LINKER_SCRIPT
 from microkiln.compiler.project.kinds import firmware_files
 from microkiln.compiler.project.project import write_files
-from microkiln.simulator.files import temporary_folder
+from microkiln.simulator.building.files import temporary_folder
+from microkiln.simulator.building.toolchain import Toolchain
 from microkiln.simulator.image import Image
-from microkiln.simulator.toolchain import Toolchain
 from microkiln.templates import Template
 from microkiln.workflows.fitting.bounds import Sizes
 

@@ -6,12 +6,12 @@ from itertools import accumulate
 
 import numpy as np
 
-from microkiln.boards.ethosu.operations import ARENA, FAST, Kernel, Transfer
+from microkiln.boards.ethos_u.operations import ARENA, FAST, Kernel, Transfer
 from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.lowering.program import Program
-from microkiln.simulator import ethosu
-from microkiln.simulator.ethosu.checker.accesses import accesses_of
+from microkiln.simulator import ethos_u
+from microkiln.simulator.ethos_u.checker.accesses import accesses_of
 from microkiln.workflows.report.layers import PORT
 from microkiln.workflows.wording import operator_numbers
 
@@ -37,7 +37,7 @@ class ArenaMap:
     turns: list[tuple[int, int]]  # the times in which several layers run row by row
 
 
-def arena_map(program: Program, streams: Mapping[Layer, ethosu.Program]) -> ArenaMap:
+def arena_map(program: Program, streams: Mapping[Layer, ethos_u.Program]) -> ArenaMap:
     layers, tenants, marks = program.layers, [], []
     lengths = (_length(layer, streams.get(layer)) for layer in layers)
     edges = list(accumulate(lengths, initial=0))
@@ -67,14 +67,14 @@ def arena_map(program: Program, streams: Mapping[Layer, ethosu.Program]) -> Aren
     return ArenaMap(program.plan.arena_bytes, max(edges[-1], 1), tenants, marks, turns)
 
 
-def _length(layer: Layer, stream: ethosu.Program | None) -> int:
+def _length(layer: Layer, stream: ethos_u.Program | None) -> int:
     if stream is None or (layer.kernel and layer.kernel.served_nodes):
         return len(layer.region.nodes) if stream else 1
     return max(1, sum(isinstance(step.operation, Kernel) for step in stream.steps))
 
 
 def _in_stream(
-    layer: Layer, stream: ethosu.Program, makers: Mapping[Tensor, Layer], start: int, end: int
+    layer: Layer, stream: ethos_u.Program, makers: Mapping[Tensor, Layer], start: int, end: int
 ) -> list[Tenant]:
     """Follows who last wrote each byte, so that each result lasts until its last reader."""
     assert layer.layout
@@ -97,7 +97,7 @@ def _in_stream(
     for tensor, offset in zip(layer.operands, layer.layout.inputs, strict=True):
         owner = makers[tensor].target if tensor in makers else PORT
         write(tensor.name, owner, offset, offset + tensor.type.nbytes, start, start)
-    regions = {ARENA: ethosu.Region(0, layer.layout.size)}
+    regions = {ARENA: ethos_u.Region(0, layer.layout.size)}
     regions |= {} if layer.layout.fast_bytes else {FAST: regions[ARENA]}
     operations = list(_labelled(layer, stream))
     pace = (end - start) / max(1, sum(isinstance(operation, Kernel) for operation, _ in operations))
@@ -116,7 +116,7 @@ def _in_stream(
     return tenants
 
 
-def _labelled(layer: Layer, stream: ethosu.Program) -> Iterator[tuple[Kernel | Transfer, str]]:
+def _labelled(layer: Layer, stream: ethos_u.Program) -> Iterator[tuple[Kernel | Transfer, str]]:
     served: Sequence[int] = layer.kernel.served_nodes if layer.kernel else ()
     names = (layer.region.nodes[position].outputs[0].name for position in served)
     for step in stream.steps:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from microkiln.compiler.lowering.program import Program
-from microkiln.simulator import ethosu
+from microkiln.simulator import ethos_u
 from microkiln.templates import Template
 from microkiln.workflows.compiling import CompilerOptions
 from microkiln.workflows.estimates.results import Estimate
@@ -42,7 +42,7 @@ def estimate_section(
 ) -> str:
     figures, timings = layer_figures(program, None), {}
     for layer, stream in streams_of(program).items():
-        timings[layer] = timing = ethosu.estimate(stream, routes=program.board.npu_routes)
+        timings[layer] = timing = ethos_u.estimate(stream, routes=program.board.npu_routes)
         figures[layer.index]["cycles"] = timing.total_cycles
         add_stream_figures(figures[layer.index], layer, stream, timing)
     alternatives = choices(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.lowering.program import Program
-from microkiln.simulator import ethosu
+from microkiln.simulator import ethos_u
 from microkiln.templates import Template
 from microkiln.workflows.npu import streams_of
 from microkiln.workflows.report.arena import ArenaMap, arena_map
@@ -43,7 +43,7 @@ class _Section(Template):
     hues: Mapping[str, str]
     rows: Sequence[Row]
     arena: ArenaMap
-    timings: Mapping[Layer, ethosu.Timing]
+    timings: Mapping[Layer, ethos_u.Timing]
     choices: Sequence[Choice]
     byte_axis: Callable[[float], Axis]
     count_axis: Callable[[float], Axis]
@@ -58,7 +58,7 @@ def model_section(
     program: Program,
     summary: Summary,
     figures: Sequence[LayerFigures],
-    timings: Mapping[Layer, ethosu.Timing],
+    timings: Mapping[Layer, ethos_u.Timing],
     alternatives: Sequence[Choice],
     wrong: Difference | None = None,
 ) -> str:

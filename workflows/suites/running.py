@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from microkiln.errors import Refusal
-from microkiln.simulator.processes import as_they_finish, processors
+from microkiln.simulator.building.processes import as_they_finish, processors
 from microkiln.workflows.inputs import Inputs
 from microkiln.workflows.progress import Progress, silent
 from microkiln.workflows.protection import Output, checked_outputs, reproduction_outputs, require_apart

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any
 
 from microkiln.errors import as_reported
-from microkiln.simulator.processes import kill_tree
+from microkiln.simulator.building.processes import kill_tree
 from microkiln.workflows.results import RunResult
 from microkiln.workflows.run import run
 

@@ -4,8 +4,8 @@ from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from microkiln.boards.ethosu.commands import ALIGNMENT
-from microkiln.boards.ethosu.geometry import round_up
+from microkiln.boards.ethos_u.commands import ALIGNMENT
+from microkiln.boards.ethos_u.geometry import round_up
 from microkiln.compiler.backends.ethos_u.tasks import Buffer, Network, Step
 from microkiln.compiler.ir.tensor import Array
 

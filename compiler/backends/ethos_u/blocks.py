@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from microkiln.boards.ethosu.configs import NpuConfig
-from microkiln.boards.ethosu.cycles import kernel_cycles, mac_cycles_per_block
-from microkiln.boards.ethosu.geometry import Shape, ceil_div, round_up
-from microkiln.boards.ethosu.memories import PORTS, Route
-from microkiln.boards.ethosu.operations import BRICK_DEPTH, CONSTANTS, FAST, Kernel, Kind, ShramLayout, Span
-from microkiln.boards.ethosu.shram import MAX_BLOCK, plan_layout
-from microkiln.boards.ethosu.traffic import kernel_traffic
+from microkiln.boards.ethos_u.configs import NpuConfig
+from microkiln.boards.ethos_u.cycles import kernel_cycles, mac_cycles_per_block
+from microkiln.boards.ethos_u.geometry import Shape, ceil_div, round_up
+from microkiln.boards.ethos_u.memories import PORTS, Route
+from microkiln.boards.ethos_u.operations import BRICK_DEPTH, CONSTANTS, FAST, Kernel, Kind, ShramLayout, Span
+from microkiln.boards.ethos_u.shram import MAX_BLOCK, plan_layout
+from microkiln.boards.ethos_u.traffic import kernel_traffic
 
 _EXPOSED = 0.6  # the share of a pipeline's fill and drain that its neighbours do not hide
 

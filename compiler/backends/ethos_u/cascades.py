@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from microkiln.boards.ethosu.geometry import ceil_div
+from microkiln.boards.ethos_u.geometry import ceil_div
 from microkiln.compiler.backends.ethos_u.tasks import Buffer, Network, Task, View
 
 _MAX_TASKS = 10

@@ -6,12 +6,12 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from microkiln.boards.ethosu.commands import ALIGNMENT
-from microkiln.boards.ethosu.configs import NpuConfig
-from microkiln.boards.ethosu.memories import MemoryMode, Route, default_system
-from microkiln.boards.ethosu.operations import ARENA, CONSTANTS, FAST, SHRAM, Kernel, Operands, OutputStage, Span
-from microkiln.boards.ethosu.weight_codec import encode_weights
-from microkiln.boards.ethosu.weight_order import PADDING, WeightOrder
+from microkiln.boards.ethos_u.commands import ALIGNMENT
+from microkiln.boards.ethos_u.configs import NpuConfig
+from microkiln.boards.ethos_u.memories import MemoryMode, Route, default_system
+from microkiln.boards.ethos_u.operations import ARENA, CONSTANTS, FAST, SHRAM, Kernel, Operands, OutputStage, Span
+from microkiln.boards.ethos_u.weight_codec import encode_weights
+from microkiln.boards.ethos_u.weight_order import PADDING, WeightOrder
 from microkiln.compiler.backends.ethos_u.blocks import Blocking, blockings
 from microkiln.compiler.backends.ethos_u.operations import Place, operation
 from microkiln.compiler.backends.ethos_u.tasks import Buffer, Network, Step, Task

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.boards import Board
-from microkiln.boards.ethosu.commands import ALIGNMENT
-from microkiln.boards.ethosu.configs import NpuConfig
+from microkiln.boards.ethos_u.commands import ALIGNMENT
+from microkiln.boards.ethos_u.configs import NpuConfig
 from microkiln.compiler.interface.kernel import COMMANDS, Function, Kernel, Layout, RowWalk
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.tensor import Array, Tensor

@@ -4,11 +4,11 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice, product
 
-from microkiln.boards.ethosu.configs import NpuConfig
-from microkiln.boards.ethosu.fields import Upscale
-from microkiln.boards.ethosu.geometry import ceil_div
-from microkiln.boards.ethosu.operations import BRICK_DEPTH, CONSTANTS, SHRAM, FeatureMap, Kernel, Span, Transfer, Wait
-from microkiln.boards.ethosu.shram import (
+from microkiln.boards.ethos_u.configs import NpuConfig
+from microkiln.boards.ethos_u.fields import Upscale
+from microkiln.boards.ethos_u.geometry import ceil_div
+from microkiln.boards.ethos_u.operations import BRICK_DEPTH, CONSTANTS, SHRAM, FeatureMap, Kernel, Span, Transfer, Wait
+from microkiln.boards.ethos_u.shram import (
     BANK_BYTES,
     TABLE_BANKS,
     destroys_tables,

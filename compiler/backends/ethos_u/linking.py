@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from microkiln.boards import Board
-from microkiln.boards.ethosu.operations import ARENA, FeatureMap, Kernel, Operation, Span, Transfer
+from microkiln.boards.ethos_u.operations import ARENA, FeatureMap, Kernel, Operation, Span, Transfer
 from microkiln.compiler.backends.ethos_u.driver import stream_kernel
 from microkiln.compiler.backends.ethos_u.plan import BORROWED_SPACING, Outcome
 from microkiln.compiler.backends.ethos_u.registers import encode

@@ -5,8 +5,8 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from microkiln.boards.ethosu.commands import ALIGNMENT
-from microkiln.boards.ethosu.geometry import round_up
+from microkiln.boards.ethos_u.commands import ALIGNMENT
+from microkiln.boards.ethos_u.geometry import round_up
 from microkiln.compiler.backends.ethos_u.allocation import END, FIRST, LAST, START, Claim
 
 _PERIOD = 16  # steps, by which claims are indexed

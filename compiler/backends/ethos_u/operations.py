@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from microkiln.boards.ethosu.configs import NpuConfig
-from microkiln.boards.ethosu.fields import Upscale
-from microkiln.boards.ethosu.geometry import Shape, ceil_div
-from microkiln.boards.ethosu.operations import BRICK_DEPTH, FeatureMap, Kernel, Kind, Scale, ShramLayout
+from microkiln.boards.ethos_u.configs import NpuConfig
+from microkiln.boards.ethos_u.fields import Upscale
+from microkiln.boards.ethos_u.geometry import Shape, ceil_div
+from microkiln.boards.ethos_u.operations import BRICK_DEPTH, FeatureMap, Kernel, Kind, Scale, ShramLayout
 from microkiln.compiler.backends.ethos_u.tasks import Buffer, Step, View
 
 

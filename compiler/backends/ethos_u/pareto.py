@@ -10,9 +10,9 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import pairwise
 
-from microkiln.boards.ethosu.configs import NpuConfig
-from microkiln.boards.ethosu.geometry import ceil_div
-from microkiln.boards.ethosu.memories import MemoryMode, Route
+from microkiln.boards.ethos_u.configs import NpuConfig
+from microkiln.boards.ethos_u.geometry import ceil_div
+from microkiln.boards.ethos_u.memories import MemoryMode, Route
 from microkiln.compiler.backends.ethos_u.cascades import upward
 from microkiln.compiler.backends.ethos_u.costs import Costs
 from microkiln.compiler.backends.ethos_u.plan import Outcome, Plan

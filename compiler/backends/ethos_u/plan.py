@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from microkiln.boards.ethosu.geometry import round_up
-from microkiln.boards.ethosu.operations import ARENA, CONSTANTS, FAST, Span
+from microkiln.boards.ethos_u.geometry import round_up
+from microkiln.boards.ethos_u.operations import ARENA, CONSTANTS, FAST, Span
 from microkiln.compiler.backends.ethos_u.allocation import END, Claim, allocate, claim, claims_of
 from microkiln.compiler.backends.ethos_u.blocks import Blocking
 from microkiln.compiler.backends.ethos_u.costs import Costs, Weights

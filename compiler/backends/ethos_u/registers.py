@@ -3,11 +3,11 @@
 import struct
 from collections.abc import Iterable
 
-from microkiln.boards.ethosu import fields
-from microkiln.boards.ethosu.commands import Command, Opcode
-from microkiln.boards.ethosu.configs import NpuConfig
-from microkiln.boards.ethosu.operations import FeatureMap, Kernel, Kind, Operation, Scale, Transfer
-from microkiln.boards.ethosu.shram import TABLE_SLOT_BYTES, table_address
+from microkiln.boards.ethos_u import fields
+from microkiln.boards.ethos_u.commands import Command, Opcode
+from microkiln.boards.ethos_u.configs import NpuConfig
+from microkiln.boards.ethos_u.operations import FeatureMap, Kernel, Kind, Operation, Scale, Transfer
+from microkiln.boards.ethos_u.shram import TABLE_SLOT_BYTES, table_address
 
 _INT16 = (-32768, 32767)
 _FORCE_INT8 = 3

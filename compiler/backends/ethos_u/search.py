@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from microkiln.boards.ethosu.geometry import ceil_div, round_up
-from microkiln.boards.ethosu.operations import BRICK_DEPTH
+from microkiln.boards.ethos_u.geometry import ceil_div, round_up
+from microkiln.boards.ethos_u.operations import BRICK_DEPTH
 from microkiln.compiler.backends.ethos_u.cascades import Cascade, cascades_to, whole
 from microkiln.compiler.backends.ethos_u.costs import Costs
 from microkiln.compiler.backends.ethos_u.tasks import Buffer, Task

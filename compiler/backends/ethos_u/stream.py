@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from microkiln.boards.ethosu.commands import ALIGNMENT
-from microkiln.boards.ethosu.configs import NpuConfig
-from microkiln.boards.ethosu.memories import Route
-from microkiln.boards.ethosu.operations import CONSTANTS, SHRAM, Kernel, Operation, Span, Transfer
-from microkiln.boards.ethosu.shram import BANK_BYTES, TABLE_BANKS, TABLE_SLOT_BYTES, destroys_tables, table_address
-from microkiln.boards.ethosu.timeline import Timeline
+from microkiln.boards.ethos_u.commands import ALIGNMENT
+from microkiln.boards.ethos_u.configs import NpuConfig
+from microkiln.boards.ethos_u.memories import Route
+from microkiln.boards.ethos_u.operations import CONSTANTS, SHRAM, Kernel, Operation, Span, Transfer
+from microkiln.boards.ethos_u.shram import BANK_BYTES, TABLE_BANKS, TABLE_SLOT_BYTES, destroys_tables, table_address
+from microkiln.boards.ethos_u.timeline import Timeline
 from microkiln.compiler.backends.ethos_u.hazards import Waits, blockdep
 from microkiln.compiler.backends.ethos_u.registers import Encoder
 from microkiln.compiler.backends.ethos_u.tasks import Step

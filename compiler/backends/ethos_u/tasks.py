@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from microkiln.boards.ethosu.commands import ALIGNMENT
-from microkiln.boards.ethosu.fields import Upscale
-from microkiln.boards.ethosu.geometry import Shape, round_up
-from microkiln.boards.ethosu.operations import BRICK_DEPTH, Kind, Operands, OutputStage, Window
+from microkiln.boards.ethos_u.commands import ALIGNMENT
+from microkiln.boards.ethos_u.fields import Upscale
+from microkiln.boards.ethos_u.geometry import Shape, round_up
+from microkiln.boards.ethos_u.operations import BRICK_DEPTH, Kind, Operands, OutputStage, Window
 from microkiln.compiler.ir.tensor import Array
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from microkiln.boards.ethosu.operations import FAST
-from microkiln.boards.ethosu.stream import regions_named
+from microkiln.boards.ethos_u.operations import FAST
+from microkiln.boards.ethos_u.stream import regions_named
 from microkiln.compiler import ops
 from microkiln.compiler.frontends.tflite.entry import Converted, Entry
 from microkiln.compiler.ir.graph import InvalidNode

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from microkiln.boards.ethosu.commands import encode_payload
+from microkiln.boards.ethos_u.commands import encode_payload
 from microkiln.compiler import ops
 from microkiln.compiler.frontends import read
 from microkiln.compiler.interface.kernel import COMMANDS

@@ -4,7 +4,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 import microkiln
-from microkiln.boards.ethosu.operations import Kind
+from microkiln.boards.ethos_u.operations import Kind
 from microkiln.errors import CheckFailed, Refusal
 from tests.support.environment import ARM_TOOLCHAINS
 from tests.support.firmware import PRELUDE, build_files

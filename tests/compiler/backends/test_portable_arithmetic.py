@@ -12,7 +12,7 @@ from microkiln.compiler.interface.cost import Goal
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import evaluate
 from microkiln.errors import CheckFailed
-from microkiln.simulator.toolchain import Toolchain
+from microkiln.simulator.building.toolchain import Toolchain
 from microkiln.workflows.simulate import simulate
 from tests.compiler.backends.test_kernels import SEEDS
 from tests.compiler.backends.test_portable import TRAPPING

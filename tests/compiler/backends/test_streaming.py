@@ -6,7 +6,7 @@ import microkiln
 from microkiln.boards import find_board
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import Reference
-from microkiln.simulator.toolchain import Toolchain
+from microkiln.simulator.building.toolchain import Toolchain
 from microkiln.workflows.simulate import simulate
 from tests.compiler.backends.test_kernels import SEEDS
 from tests.support.checks import STRICT_FLAGS

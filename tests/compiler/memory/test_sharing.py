@@ -17,7 +17,7 @@ from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import Reference
 from microkiln.errors import InternalError, Refusal
-from microkiln.simulator.toolchain import Toolchain
+from microkiln.simulator.building.toolchain import Toolchain
 from microkiln.workflows.probing import Watch
 from microkiln.workflows.simulate import simulate
 from tests.support.checks import STRICT_FLAGS

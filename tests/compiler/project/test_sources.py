@@ -14,7 +14,7 @@ from microkiln.boards import find_board
 from microkiln.compiler.ir.graph import Node, Port
 from microkiln.compiler.project.firmware import MAIN
 from microkiln.errors import Refusal
-from microkiln.simulator.toolchain import Toolchain
+from microkiln.simulator.building.toolchain import Toolchain
 from tests.support.checks import assert_matches_reference
 from tests.support.environment import ARM_TOOLCHAINS, CASES, EXAMPLE, needs_arm_gcc, needs_host_gcc
 from tests.support.firmware import build_files

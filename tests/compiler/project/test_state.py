@@ -4,7 +4,7 @@ import subprocess
 
 import microkiln
 from microkiln.boards import find_board
-from microkiln.simulator.toolchain import Toolchain
+from microkiln.simulator.building.toolchain import Toolchain
 from tests.support.checks import STRICT_FLAGS
 
 GRAPH = """

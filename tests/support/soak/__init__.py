@@ -9,7 +9,7 @@ from microkiln.boards import find_board
 from microkiln.compiler.interface.cost import OBJECTIVES, Goal
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import Reference
-from microkiln.simulator.toolchain import Toolchain
+from microkiln.simulator.building.toolchain import Toolchain
 from microkiln.workflows.layer_check import ProgramCheck
 from microkiln.workflows.npu import with_npu
 from microkiln.workflows.probing import Watch

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from microkiln.simulator.toolchain import Toolchain
+from microkiln.simulator.building.toolchain import Toolchain
 from microkiln.workflows.harness import Harnessed
 
 _FLAGS = "-std=c99", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"

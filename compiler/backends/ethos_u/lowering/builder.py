@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from microkiln.boards.ethosu.fields import Rounding
-from microkiln.boards.ethosu.geometry import Shape
-from microkiln.boards.ethosu.operations import Kind, Operands, OutputStage, Scale
+from microkiln.boards.ethos_u.fields import Rounding
+from microkiln.boards.ethos_u.geometry import Shape
+from microkiln.boards.ethos_u.operations import Kind, Operands, OutputStage, Scale
 from microkiln.compiler.backends.ethos_u.tasks import Buffer, Task, View
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops import quantized

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from microkiln.boards.ethosu.geometry import Shape
-from microkiln.boards.ethosu.operations import Kind, OutputStage, Scale
+from microkiln.boards.ethos_u.geometry import Shape
+from microkiln.boards.ethos_u.operations import Kind, OutputStage, Scale
 from microkiln.compiler.backends.ethos_u.lowering.builder import Builder, limits, scales_of, scaling, scratch
 from microkiln.compiler.backends.ethos_u.lowering.elementwise import broadcast
 from microkiln.compiler.backends.ethos_u.tasks import Task, View

@@ -4,9 +4,9 @@ import math
 from dataclasses import replace
 from itertools import groupby
 
-from microkiln.boards.ethosu.fields import Rounding, ScaledOperand
-from microkiln.boards.ethosu.geometry import Shape
-from microkiln.boards.ethosu.operations import Kind, Operands, OutputStage, Scale
+from microkiln.boards.ethos_u.fields import Rounding, ScaledOperand
+from microkiln.boards.ethos_u.geometry import Shape
+from microkiln.boards.ethos_u.operations import Kind, Operands, OutputStage, Scale
 from microkiln.compiler.backends.ethos_u.lowering.builder import (
     Builder,
     limits,

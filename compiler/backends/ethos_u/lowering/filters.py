@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from microkiln.boards.ethosu.fields import Rounding
-from microkiln.boards.ethosu.operations import SCALE_RECORD_BYTES, Kind, OutputStage, Scale, Window
+from microkiln.boards.ethos_u.fields import Rounding
+from microkiln.boards.ethos_u.operations import SCALE_RECORD_BYTES, Kind, OutputStage, Scale, Window
 from microkiln.compiler.backends.ethos_u.lowering.builder import Builder, limits, scales_of, scratch
 from microkiln.compiler.backends.ethos_u.tasks import Filters, Task, View
 from microkiln.compiler.ir.graph import Node

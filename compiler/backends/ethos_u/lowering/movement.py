@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from microkiln.boards.ethosu.geometry import Shape
+from microkiln.boards.ethos_u.geometry import Shape
 from microkiln.compiler.backends.ethos_u.lowering.builder import MAX_MADE_UP, Builder, constant, natural_shape
 from microkiln.compiler.backends.ethos_u.tasks import View
 from microkiln.compiler.ir.graph import Node

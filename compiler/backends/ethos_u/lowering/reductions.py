@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from microkiln.boards.ethosu.geometry import Shape
-from microkiln.boards.ethosu.operations import Axis, Kind, OutputStage, Window
+from microkiln.boards.ethos_u.geometry import Shape
+from microkiln.boards.ethos_u.operations import Axis, Kind, OutputStage, Window
 from microkiln.compiler.backends.ethos_u.lowering.builder import MAX_MADE_UP, Builder, limits, natural_shape
 from microkiln.compiler.backends.ethos_u.lowering.filters import MAX_AREA, MAX_HEIGHT, add_weighted
 from microkiln.compiler.backends.ethos_u.lowering.windows import require_size

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from microkiln.boards.ethosu.fields import Rounding
-from microkiln.boards.ethosu.geometry import Shape
-from microkiln.boards.ethosu.operations import Axis, Kind, Operands, OutputStage, Scale, Window
+from microkiln.boards.ethos_u.fields import Rounding
+from microkiln.boards.ethos_u.geometry import Shape
+from microkiln.boards.ethos_u.operations import Axis, Kind, Operands, OutputStage, Scale, Window
 from microkiln.compiler.backends.ethos_u.lowering.builder import Builder, constant, limits, scratch
 from microkiln.compiler.backends.ethos_u.tasks import Task, View
 from microkiln.compiler.ir.graph import Node

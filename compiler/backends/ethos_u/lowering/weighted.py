@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from microkiln.boards.ethosu.fields import Upscale
-from microkiln.boards.ethosu.geometry import Shape
-from microkiln.boards.ethosu.operations import Kind, Window
-from microkiln.boards.ethosu.weight_order import INPUT_GROUP
+from microkiln.boards.ethos_u.fields import Upscale
+from microkiln.boards.ethos_u.geometry import Shape
+from microkiln.boards.ethos_u.operations import Kind, Window
+from microkiln.boards.ethos_u.weight_order import INPUT_GROUP
 from microkiln.compiler.backends.ethos_u.lowering.builder import MAX_MADE_UP, Builder, natural_shape
 from microkiln.compiler.backends.ethos_u.lowering.filters import MAX_AREA, MAX_HEIGHT, add_weighted
 from microkiln.compiler.backends.ethos_u.lowering.windows import npu_window, require_size

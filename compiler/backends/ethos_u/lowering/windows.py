@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from microkiln.boards.ethosu.fields import Rounding, Upscale
-from microkiln.boards.ethosu.geometry import Shape
-from microkiln.boards.ethosu.operations import Axis, Kind, OutputStage, Scale, Window
+from microkiln.boards.ethos_u.fields import Rounding, Upscale
+from microkiln.boards.ethos_u.geometry import Shape
+from microkiln.boards.ethos_u.operations import Axis, Kind, OutputStage, Scale, Window
 from microkiln.compiler.backends.ethos_u.lowering.builder import Builder, constant, limits, scaling, scratch
 from microkiln.compiler.backends.ethos_u.lowering.filters import MAX_AREA, MAX_HEIGHT, filters_of
 from microkiln.compiler.backends.ethos_u.tasks import Task

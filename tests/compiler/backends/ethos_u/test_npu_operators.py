@@ -7,7 +7,7 @@ import pytest
 
 import microkiln
 from microkiln import Node, Quantization, Tensor, ops
-from microkiln.boards.ethosu.operations import Kernel
+from microkiln.boards.ethos_u.operations import Kernel
 from microkiln.compiler.backends.ethos_u.lowering import LOWERINGS, objection
 from microkiln.compiler.lowering.offloads import why_not
 from microkiln.workflows.conformance.operators import GENERATORS

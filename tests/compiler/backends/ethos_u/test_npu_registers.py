@@ -3,12 +3,12 @@
 import pytest
 
 import microkiln
-from microkiln.boards.ethosu.commands import Opcode
-from microkiln.boards.ethosu.operations import Kernel, Kind
-from microkiln.boards.ethosu.stream import parse_commands, parse_payload
+from microkiln.boards.ethos_u.commands import Opcode
+from microkiln.boards.ethos_u.operations import Kernel, Kind
+from microkiln.boards.ethos_u.stream import parse_commands, parse_payload
 from microkiln.compiler.backends.ethos_u.registers import encode
 from microkiln.errors import CheckFailed
-from microkiln.simulator.ethosu import Rule, check, model_regions
+from microkiln.simulator.ethos_u import Rule, check, model_regions
 from tests.support import npu_models, vela
 from tests.support.environment import needs_vela
 from tests.support.npu_backend import compile_for, streams

@@ -6,10 +6,10 @@ from itertools import pairwise
 import pytest
 
 import microkiln
-from microkiln.boards.ethosu.operations import Kernel, Wait
-from microkiln.boards.ethosu.stream import parse_commands
+from microkiln.boards.ethos_u.operations import Kernel, Wait
+from microkiln.boards.ethos_u.stream import parse_commands
 from microkiln.compiler.numerics.noise import seeded_inputs
-from microkiln.simulator import ethosu
+from microkiln.simulator import ethos_u
 from tests.support import vela
 from tests.support.environment import BENCHMARK_MODELS, needs_shared, needs_vela
 from tests.support.npu_backend import TARGETS, assert_exact, compile_for, cycles, streams, up_to, with_every_layer
@@ -73,10 +73,10 @@ def test_the_end_of_a_cascade_is_exact(name, count):
 def test_the_presets_beat_velas(name):
     graph, model = shared(name), vela.shared_model(name)
     quick, small = (vela.only_segment(vela.run_vela(model, optimise=each)) for each in ("Performance", "Size"))
-    assert cycles(compile_for(graph, optimize="speed")) < ethosu.estimate(quick.program).total_cycles
+    assert cycles(compile_for(graph, optimize="speed")) < ethos_u.estimate(quick.program).total_cycles
     assert compile_for(graph, optimize="ram").plan.arena_bytes < 0.85 * small.arena_bytes
     within = compile_for(graph, ram_limit=small.arena_bytes + 16)
-    assert cycles(within) < ethosu.estimate(small.program).total_cycles
+    assert cycles(within) < ethos_u.estimate(small.program).total_cycles
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -87,8 +87,8 @@ def test_no_register_is_set_twice_and_no_wait_is_spare(seed):
         for _, command in parse_commands(layer.kernel.constants["commands"].tobytes()):
             assert not command.opcode.sets_register or held.get(command.opcode) != command
             held[command.opcode] = command
-        regions = ethosu.model_regions(layer.kernel.constants["weights"].nbytes, program.plan.arena_bytes)
+        regions = ethos_u.model_regions(layer.kernel.constants["weights"].nbytes, program.plan.arena_bytes)
         for wait in (step for step in stream.steps if step.operation == Wait(True, 0)):
-            assert ethosu.check(
+            assert ethos_u.check(
                 replace(stream, steps=tuple(each for each in stream.steps if each is not wait)), regions
             )

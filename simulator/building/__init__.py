@@ -1,0 +1,1 @@
+"""Runs the C toolchains, and keeps what they build."""

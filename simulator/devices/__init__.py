@@ -1,0 +1,1 @@
+"""The core's and the boards' peripherals, as register models."""

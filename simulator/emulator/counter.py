@@ -1,0 +1,131 @@
+"""Python's side of the native block hook in counter.c.
+
+On Arm only a block hook is used: a code hook misses instructions that an IT block skips, and a memory hook that fires
+inside an IT block corrupts execution.
+"""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import unicorn
+from unicorn.unicorn_py3.unicorn import uclib
+
+from microkiln.boards import Core
+from microkiln.boards.timing import block_cycles
+from microkiln.errors import InternalError
+from microkiln.simulator.building.native import load_helper
+from microkiln.simulator.emulator.decode import Instruction, decode
+from microkiln.simulator.emulator.memory_map import Mapped
+from microkiln.simulator.emulator.wait_states import WaitStates
+
+_SOURCE = Path(__file__).with_name("counter.c")
+_TICK_INSTRUCTIONS = 5_000_000
+
+
+class Counter:
+    """`on_block` sees each new block, `on_tick` runs every few million instructions, and `on_error` gets whatever
+    a callback raises. From the time of the alarm, `on_alarm` runs before each block and says if it stopped the core."""
+
+    def __init__(
+        self,
+        engine: unicorn.Uc,
+        core: Core,
+        on_block: Callable[[list[Instruction]], None],
+        on_tick: Callable[[], None],
+        on_alarm: Callable[[], bool],
+        on_error: Callable[[BaseException], None],
+    ) -> None:
+        self._engine, self._core, self._timing = engine, core, core.timing
+        self._on_block, self._on_tick, self._on_error = on_block, on_tick, on_error
+        self._watchers: dict[int, list[Callable[[], None]]] = {}
+        declarations = _SOURCE.read_text("ascii").split("/* declarations */")[1].split("/* end of")[0]
+        self._ffi, self._library = load_helper(_SOURCE, declarations)
+        self._state: Any = self._ffi.new("counter *")
+        self._waits = WaitStates(engine, self._ffi, self._library, self._state, core.architecture)
+        self._callbacks: list[Any] = []  # kept alive
+        self._state.describe = self._callback("void(block *)", self._describe)
+        self._state.arrive = self._callback("void(uint32_t)", self._arrive)
+        self._state.tick = self._callback("void(void)", self._tick)
+        self._state.ring = self._callback("int(void)", on_alarm)
+        self.slept = 0  # the cycles for which the core was asleep
+        self.set_alarm(None)
+        self._hook(unicorn.UC_HOOK_BLOCK, self._library.count_block)
+
+    @property
+    def instructions(self) -> int:
+        return int(self._state.instructions)
+
+    @property
+    def cycles(self) -> int | None:
+        return int(self._state.cycles) if self._timing else None
+
+    @property
+    def clock(self) -> int:
+        """The time for devices. On a core with no cycle rule, each instruction takes one cycle."""
+        return int(self._state.cycles)
+
+    @property
+    def block_address(self) -> int:
+        return int(self._state.current)
+
+    @property
+    def block_end(self) -> int:
+        return int(self._state.fall_through)
+
+    def spend(self, cycles: int, *, asleep: bool = False) -> None:
+        self._state.cycles += cycles
+        self.slept += cycles * asleep
+
+    def set_alarm(self, clock: int | None) -> None:
+        self._state.alarm = 2**64 - 1 if clock is None else clock
+
+    def watch(self, address: int, callback: Callable[[], None]) -> None:
+        """Calls back on each arrival at `address`, which must be the target of a branch, before it is counted."""
+        callbacks = self._watchers.setdefault(address, [])
+        if callback not in callbacks:
+            callbacks.append(callback)
+            self._state.blocks[address >> 1 & 0xFFFF].size = 0  # so that it is described again
+
+    def trap_misalignment(self, callback: Callable[[int, int], None]) -> None:
+        """Calls back with the address and size of such an access. Not for a core that has IT blocks."""
+        self._state.misaligned = self._callback("void(uint32_t, uint32_t)", callback)
+        self._hook(unicorn.UC_HOOK_MEM_READ | unicorn.UC_HOOK_MEM_WRITE, self._library.check_alignment)
+
+    def charge_wait_states(self, memories: Sequence[Mapped], code: Sequence[range]) -> None:
+        """`code` is where the image has instructions."""
+        if self._timing:
+            self._waits.charge([mapped for mapped in memories if mapped.memory.wait_states], code)
+
+    def _callback(self, signature: str, function: Callable[..., object]) -> Any:
+        on_error = self._on_error
+        self._callbacks.append(self._ffi.callback(signature, function, onerror=lambda _, error, __: on_error(error)))
+        return self._callbacks[-1]
+
+    def _hook(self, kind: int, function: Any) -> None:
+        hook, state = (ctypes.c_void_p(int(self._ffi.cast("uintptr_t", p))) for p in (function, self._state))
+        everywhere = ctypes.c_uint64(1), ctypes.c_uint64(0)
+        if uclib.uc_hook_add(self._engine._uch, ctypes.byref(ctypes.c_size_t()), kind, hook, state, *everywhere):
+            raise InternalError("emulator", "unicorn refused a hook")
+
+    def _describe(self, block: Any) -> None:
+        code = bytes(self._engine.mem_read(block.address, block.size))
+        instructions = decode(code, block.address, self._core.architecture)
+        block.instructions = len(instructions)
+        block.cycles = len(instructions)
+        if (timing := self._timing) and instructions:
+            is_conditional = instructions[-1].is_conditional_branch
+            block.cycles = block_cycles(instructions, timing)
+            block.taken = timing.taken_branch if is_conditional or timing.jump is None else timing.jump
+            block.mispredicted, block.history = timing.mispredicted * is_conditional, 1
+        self._on_block(instructions)
+        block.watched = block.address in self._watchers
+
+    def _arrive(self, address: int) -> None:
+        for callback in self._watchers[address]:
+            callback()
+
+    def _tick(self) -> None:
+        self._state.next_tick = self._state.instructions + _TICK_INSTRUCTIONS
+        self._on_tick()

@@ -1,0 +1,247 @@
+"""A board on unicorn: boots an image from its reset vector, and says where and why it failed."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import unicorn
+
+from microkiln.boards import Board
+from microkiln.boards.device import DeviceModel
+from microkiln.errors import CheckFailed, Refusal
+from microkiln.simulator.base_machine import BaseMachine
+from microkiln.simulator.devices.nvic import Nvic
+from microkiln.simulator.devices.peripherals import Peripherals
+from microkiln.simulator.emulator.counter import Counter
+from microkiln.simulator.emulator.decode import Instruction
+from microkiln.simulator.emulator.exceptions import FIRST_RETURN_ADDRESS, Exceptions
+from microkiln.simulator.emulator.mcycle import CycleRegisters
+from microkiln.simulator.emulator.memory_map import MemoryMap
+from microkiln.simulator.emulator.processors import BREAKPOINT, processor_for
+from microkiln.simulator.emulator.scheduler import Scheduler
+from microkiln.simulator.emulator.semihosting import Exit, Semihost, UnknownCall
+from microkiln.simulator.ethos_u import EthosU, Job, Region
+from microkiln.simulator.image import Image
+
+_BAD_ACCESSES = {
+    unicorn.UC_MEM_READ_UNMAPPED: "a read of unmapped address",
+    unicorn.UC_MEM_WRITE_UNMAPPED: "a write to unmapped address",
+    unicorn.UC_MEM_FETCH_UNMAPPED: "a jump to unmapped address",
+    unicorn.UC_MEM_FETCH_PROT: "a jump to non-executable address",
+    unicorn.UC_MEM_WRITE_PROT: "a write to read-only address",
+}
+_PUSH_BYTES = 128  # the most that one instruction stores below the stack pointer
+
+
+class Machine(BaseMachine):
+    def __init__(
+        self,
+        board: Board,
+        image: Image,
+        semihost: Semihost,
+        *,
+        protect_flash: bool = False,
+        buffers: Sequence[Region] = (),
+        devices: Sequence[DeviceModel] = (),
+    ) -> None:
+        super().__init__(board, image)
+        self.semihost = semihost
+        self._outcome: BaseException | None = None
+        self._awaited: dict[int, Callable[[], None]] = {}
+        self._processor = processor_for(board.core)
+        self._engine = self._processor.engine
+        self.memory = MemoryMap(self._engine, board, protect_flash)
+        self._load()
+        buffers = self._npu_bounds(buffers)
+        self._peripherals = Peripherals(board, self.memory, semihost.print, buffers, self._on_npu_problem, devices)
+        self._devices = devices
+        self.counter = Counter(self._engine, board.core, self._on_new_block, self._on_tick, self._on_alarm, self._stop)
+        self.counter.charge_wait_states(self.memory.mapped, image.code)
+        exceptions = Exceptions(self._engine, self.memory, self._peripherals.nvic)
+        self._scheduler = Scheduler(self.counter, self._peripherals, exceptions, self._endless)
+        self._block_readers = [self._scheduler.study]  # each sees every new block
+        if board.core.architecture == "riscv":
+            self.counter.trap_misalignment(self._on_misalignment)
+            self._block_readers.append(CycleRegisters(self._engine, self.counter, self.memory).study)
+        self._map_registers()
+        self._engine.hook_add(unicorn.UC_HOOK_INTR, self._guarded(self._on_exception))
+        self._engine.hook_add(unicorn.UC_HOOK_MEM_INVALID, self._guarded(self._on_bad_access))
+
+    @property
+    def stack_pointer(self) -> int:
+        return int(self._engine.reg_read(self._processor.sp))
+
+    @property
+    def return_address(self) -> int:
+        return int(self._engine.reg_read(self._processor.link)) & ~1
+
+    @property
+    def _pc(self) -> int:
+        return int(self._engine.reg_read(self._processor.pc))
+
+    def argument(self, index: int) -> int:
+        """At a function's entry."""
+        return int(self._engine.reg_read(self._processor.arguments[index]))
+
+    @property
+    def nvic(self) -> Nvic:
+        return self._peripherals.nvic
+
+    @property
+    def npu(self) -> EthosU | None:
+        return self._peripherals.npu
+
+    @property
+    def npu_jobs(self) -> Sequence[Job]:
+        return self._peripherals.npu.jobs if self._peripherals.npu else ()
+
+    @property
+    def device_cycles(self) -> int:
+        """That extensions' devices have worked so far, each by its own clock."""
+        self._peripherals.advance_to(self.counter.clock)
+        return sum(device.cycles_worked for device in self._devices)
+
+    def read(self, address: int, size: int) -> bytes:
+        return self.memory.read(address, size)
+
+    def stop_once(self, address: int, callback: Callable[[], None]) -> None:
+        """Calls back when the core next branches there."""
+        self._awaited[address] = callback
+        self.counter.watch(address, self._on_arrival)
+
+    def _on_arrival(self) -> None:
+        if callback := self._awaited.pop(self.counter.block_address, None):
+            callback()
+
+    def run(self, timeout: float | None = None) -> int:
+        """Runs until the firmware exits, and returns its status. Anything else that ends it raises CheckFailed.
+
+        After a problem on the NPU the firmware runs on, as it would on a chip. That problem is raised in the end.
+        """
+        if timeout is not None:
+            self.checks.append(self._deadline(timeout))
+        address = self._processor.reset(self.board, self.image, self.memory)
+        try:
+            while True:
+                address = self._run_from(address)
+        except Exit as exit:
+            if self._npu_problem:
+                raise self._npu_problem from None
+            return exit.status
+        except CheckFailed as failure:
+            raise self._npu_problem or self._locate(failure) from None
+
+    def _endless(self, what: str) -> CheckFailed:
+        return self.failure("timeout", what, self.counter.block_address)
+
+    def _run_from(self, address: int) -> int:
+        """Runs until the core sleeps or is interrupted, sees to that, and returns where to go on."""
+        why = "an unexplained stop"
+        try:
+            self._engine.emu_start(address | self._processor.code_bit, 0xFFFF_FFFF)
+        except unicorn.UcError as error:
+            is_invalid = error.errno == unicorn.UC_ERR_INSN_INVALID
+            why = self._processor.stopped_by(self._pc, self.memory) if is_invalid else str(error)
+        if self._outcome:
+            raise self._outcome
+        if why == BREAKPOINT:
+            return self._serve_breakpoint()
+        if self._processor.sleeps_for_good(self._pc, self.memory):
+            raise self._endless("an endless wait for an interrupt")
+        if (resumed := self._scheduler.resume(self._pc)) is None:
+            raise self.failure("fault", why)
+        self._on_tick()
+        return resumed
+
+    def _load(self) -> None:
+        for address, data in self.image.segments:
+            if not self.memory.holds(address, len(data)):
+                message = (
+                    f"the image has {len(data):,} bytes at {address:#010x}, outside the memories of {self.board.name}"
+                )
+                raise Refusal("does-not-fit", message)
+            self.memory.load(address, data)
+
+    def _map_registers(self) -> None:
+        read, write = self._guarded(self._scheduler.read), self._guarded(self._scheduler.write)
+        for window in self._peripherals.windows():
+            try:
+                self._engine.mmio_map(window.address, window.size, read, window, write, window)
+            except unicorn.UcError:
+                where = f"{window.size:#x} bytes of registers at {window.address:#010x}"
+                owners = (type(each).__name__ for each in self._devices if each.address == window.address)
+                whose = " and".join(f" of {owner}" for owner in owners)
+                message = f"{where}{whose} are not whole, free KiB pages on {self.board.name}"
+                raise Refusal("bad-extension", message) from None
+
+    def _stop(self, outcome: BaseException) -> None:
+        self._outcome = self._outcome or outcome
+        self._engine.emu_stop()
+
+    def _guarded(self, hook: Callable[..., int | None]) -> Callable[..., int]:
+        def call(_engine: unicorn.Uc, *arguments: Any) -> int:
+            try:
+                return hook(*arguments) or 0
+            except BaseException as outcome:
+                self._stop(outcome)
+                return 0
+
+        return call
+
+    def _deadline(self, seconds: float) -> Callable[[], None]:
+        end = time.monotonic() + seconds
+
+        def check() -> None:
+            if time.monotonic() > end:
+                raise self._endless(f"still running after {seconds:g} s, perhaps in an endless loop")
+
+        return check
+
+    def _on_tick(self) -> None:
+        for check in self.checks:
+            check()
+
+    def _on_alarm(self) -> bool:
+        if interrupting := self._scheduler.must_interrupt():
+            self._engine.emu_stop()
+        return interrupting
+
+    def _on_new_block(self, instructions: list[Instruction]) -> None:
+        for study in self._block_readers:
+            study(instructions)
+
+    def _on_exception(self, number: int, _: None) -> None:
+        processor = self._processor
+        pc, what = self._pc - processor.trap_offset, processor.traps.get(number, f"exception {number}")
+        if pc >= FIRST_RETURN_ADDRESS and self._peripherals.nvic.active:
+            address = self._scheduler.return_from_handler(pc)
+        elif what == BREAKPOINT:
+            address = self._serve_breakpoint()
+        else:
+            raise self.failure("fault", what, pc if self.memory.holds(pc, 2) else self.counter.block_address)
+        self._engine.reg_write(processor.pc, address | processor.code_bit)
+
+    def _serve_breakpoint(self) -> int:
+        """Only a semihosting call goes on. Returns where."""
+        before, itself, after = self._processor.semihosting
+        start, call = self._pc - len(before), before + itself + after
+        if not self.memory.holds(start, len(call)) or self.memory.read(start, len(call)) != call:
+            raise self.failure("fault", BREAKPOINT)
+        operation, argument = self.argument(0), self.argument(1)
+        try:
+            result = self.semihost.call(operation, argument, self.memory)
+        except UnknownCall:
+            raise self.failure("fault", f"semihosting call {operation:#x}, which is not modelled") from None
+        self._engine.reg_write(self._processor.arguments[0], result % 2**32)
+        return self._pc + len(itself)
+
+    def _on_misalignment(self, address: int, size: int) -> None:
+        raise self.failure("fault", f"a misaligned access to {size} bytes at {address:#010x}")
+
+    def _on_bad_access(self, kind: int, address: int, _size: int, _value: int, _: None) -> None:
+        what = f"{_BAD_ACCESSES.get(kind, 'a forbidden access to')} {address:#010x}"
+        if kind in (unicorn.UC_MEM_FETCH_UNMAPPED, unicorn.UC_MEM_FETCH_PROT):
+            raise self.failure("fault", what, self.counter.block_address)
+        if not self.memory.holds(self.stack_pointer - 4, 4) or 0 < self.stack_pointer - address <= _PUSH_BYTES:
+            raise self.failure("stack-overflow", f"a stack overflow ({what})")
+        raise self.failure("fault", what)

@@ -1,0 +1,233 @@
+"""The NPU as the CPU sees it: a `microkiln.boards.device.Device`.
+
+A job is checked and timed when it starts, and its arithmetic runs when its time is up. So firmware that reads results
+early, or touches inputs late, goes wrong here as it would on a chip.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from microkiln.boards.device import Bus, BusFault
+from microkiln.boards.ethos_u.commands import ALIGNMENT
+from microkiln.boards.ethos_u.configs import ID_WORD, NpuConfig
+from microkiln.boards.ethos_u.errors import CORRUPT_WEIGHTS, bus_fault, unmodelled
+from microkiln.boards.ethos_u.memories import MemoryTiming, Route
+from microkiln.boards.ethos_u.operations import CONSTANTS
+from microkiln.boards.ethos_u.timeline import Timing
+from microkiln.errors import CheckFailed, MicrokilnError
+from microkiln.simulator.ethos_u.checker import check
+from microkiln.simulator.ethos_u.checker.findings import Finding, Rule, failed_check
+from microkiln.simulator.ethos_u.footprint import Ints
+from microkiln.simulator.ethos_u.host_registers import WINDOW_BYTES, Cmd, Event, Register, Status, port_of
+from microkiln.simulator.ethos_u.interpreter import execute
+from microkiln.simulator.ethos_u.memory import Region, Regions
+from microkiln.simulator.ethos_u.pmu import Pmu
+from microkiln.simulator.ethos_u.program import Program, load_stream
+from microkiln.simulator.ethos_u.timing import time_program
+
+# The registers that only hold what was written.
+_SETTINGS = (
+    *(Register.QBASE, Register.QBASE + 4, Register.QCONFIG, Register.QSIZE, Register.LOCK, Register.REGIONCFG),
+    *range(Register.AXI_LIMIT, Register.AXI_LIMIT + 16, 4),
+    *range(Register.BASEP, Register.BASEP + 64, 4),
+)
+_READ_ONLY = (Register.ID, Register.STATUS, Register.QREAD, Register.PROT, Register.CONFIG)
+_FAULTS = Status.BUS_FAULT | Status.PARSE_ERROR | Status.WEIGHT_FAULT
+
+
+@dataclass(frozen=True)
+class NpuMemory:
+    """One of the board's memories, with the NPU ports that reach it."""
+
+    name: str
+    base: int
+    size: int
+    writable: bool
+    ports: tuple[int, ...]
+    timing: MemoryTiming
+
+
+@dataclass(frozen=True)
+class Job:
+    program: Program
+    regions: Regions
+    timing: Timing
+    findings: tuple[Finding, ...]
+
+
+class EthosU:
+    """A fault sets its status bit and interrupts, as on a chip, and like the checker's findings it goes to
+    `on_problem`. Only using a register or PMU event that is not modelled raises at once.
+
+    Hardware does not know where a region ends. So one ends with its memory, unless it starts inside one of `buffers`.
+    """
+
+    size = WINDOW_BYTES
+
+    def __init__(
+        self,
+        config: NpuConfig,
+        bus: Bus,
+        memories: Sequence[NpuMemory],
+        buffers: Sequence[Region] = (),
+        on_problem: Callable[[MicrokilnError], None] = lambda _: None,
+    ) -> None:
+        self.config = config
+        self.jobs: list[Job] = []  # all that started
+        self.bus_for: Callable[[Job], Bus] = lambda _: bus  # through which a job reaches its data
+        self.on_result: Callable[[Ints], None] | None = None  # gets what each computing operation has written
+        self._bus, self._memories, self._buffers = bus, memories, buffers
+        self._on_problem = on_problem
+        self._reset(0)
+
+    def _reset(self, privilege: int) -> None:
+        self._privilege = privilege
+        self._settings: dict[int, int] = dict.fromkeys(_SETTINGS, 0)
+        self._status = Status(0)
+        self._handshakes = int(Cmd.CLOCK_Q | Cmd.POWER_Q)
+        self._history = self._consumed = self._elapsed = 0
+        self._job: Job | None = None
+        self._pmu = Pmu()
+
+    @property
+    def interrupt(self) -> bool:
+        return bool(self._status & Status.IRQ) or self._pmu.interrupt
+
+    @property
+    def busy_cycles(self) -> int | None:
+        return self._job.timing.total_cycles - self._elapsed if self._job else None
+
+    def read(self, offset: int) -> int:
+        values: dict[int, int] = {
+            **self._settings,
+            Register.ID: ID_WORD,
+            Register.STATUS: self._history << 16 | self._status | Status.PMU_IRQ * self._pmu.interrupt,
+            Register.CMD: self._handshakes,
+            Register.RESET: self._privilege,
+            Register.PROT: self._privilege,
+            Register.QREAD: self._consumed,
+            Register.CONFIG: self.config.word,
+        }
+        return int(values[offset] if offset in values else self._pmu.read(offset))
+
+    def write(self, offset: int, value: int) -> None:
+        if offset == Register.CMD:
+            self._command(value)
+        elif offset == Register.RESET:
+            self._reset(value & 3)
+        elif offset in self._settings:
+            if self._job and offset != Register.LOCK:
+                self._on_problem(CheckFailed("npu-busy", f"NPU register {offset:#x} was written while a job ran"))
+            self._settings[offset] = value
+        elif offset not in _READ_ONLY:
+            self._pmu.write(offset, value)
+
+    def advance(self, cycles: int) -> None:
+        if job := self._job:
+            before, total = self._elapsed, job.timing.total_cycles
+            self._elapsed = min(total, before + cycles)
+            cycles -= self._elapsed - before
+            # A job's events are spread evenly over its time.
+            events = _events(job.timing).items()
+            self._pmu.count({event: n * self._elapsed // total - n * before // total for event, n in events}, True)
+            if self._elapsed == total:
+                self._finish(job)
+        self._pmu.count({Event.CYCLE: cycles, Event.IDLE: cycles}, False)
+
+    def _command(self, value: int) -> None:
+        self._handshakes = value & (Cmd.CLOCK_Q | Cmd.POWER_Q)
+        self._history &= ~(value >> 16)
+        if value & Cmd.CLEAR_IRQ:
+            self._status &= ~Status.IRQ
+        if value & Cmd.STOP and self._job:
+            raise unmodelled("stopping a job part-way, other than by a reset")
+        if value & Cmd.START and not self._job and not self._status & _FAULTS:  # only a reset clears a fault
+            self._status &= ~Status.END_REACHED
+            self._consumed = self._elapsed = 0
+            try:
+                self._job = self._start()
+                self._status |= Status.RUNNING
+            except MicrokilnError as error:
+                self._fault(error)
+
+    def _start(self) -> Job:
+        address, size = self._pointer(Register.QBASE), self._settings[Register.QSIZE]
+        port = port_of(self._settings[Register.QCONFIG])
+        memory = self._memory("the command stream", address, port)
+        if address + size > memory.base + memory.size:
+            raise bus_fault(f"the command stream of {size} bytes at {address:#x} runs past the end of {memory.name}")
+        program = load_stream(self.config, self._bus.read(address, size))
+
+        regions, routes = {}, {}
+        for number in sorted(program.regions):
+            regions[number], routes[number] = self._region(number)
+        findings = check(program, regions)
+        if address % ALIGNMENT:
+            findings.insert(
+                0, Finding(0, Rule.ALIGNMENT, f"the stream starts at {address:#x}, not a multiple of {ALIGNMENT}")
+            )
+        if findings:
+            self._on_problem(failed_check(findings))
+        self.jobs.append(
+            Job(program, regions, time_program(program, routes, Route(port, memory.timing)), tuple(findings))
+        )
+        return self.jobs[-1]
+
+    def _finish(self, job: Job) -> None:
+        self._job = None
+        self._status &= ~Status.RUNNING
+        try:
+            execute(job.program, job.regions, self.bus_for(job), self.on_result)
+        except MicrokilnError as error:
+            self._fault(error)
+            return
+        self._consumed = job.program.size
+        self._history |= job.program.stop_mask
+        self._status |= Status.IRQ
+        if self._consumed == self._settings[Register.QSIZE]:
+            self._status |= Status.END_REACHED
+
+    def _fault(self, error: MicrokilnError) -> None:
+        self._on_problem(error)
+        if isinstance(error, BusFault):
+            self._status |= Status.IRQ | Status.BUS_FAULT
+        else:
+            self._status |= Status.IRQ | (Status.WEIGHT_FAULT if error.code == CORRUPT_WEIGHTS else Status.PARSE_ERROR)
+
+    def _region(self, number: int) -> tuple[Region, Route]:
+        base = self._pointer(Register.BASEP + 8 * number)
+        port = port_of(self._settings[Register.REGIONCFG] >> 2 * number)
+        memory = self._memory(f"region {number}", base, port)
+        # The second port of an Ethos-U55 can only read.
+        end, writable = (
+            memory.base + memory.size,
+            memory.writable and number != CONSTANTS and (self.config.is_u65 or port == 0),
+        )
+        for buffer in self._buffers:
+            if buffer.base <= base < buffer.base + buffer.size:
+                end, writable = min(end, buffer.base + buffer.size), writable and buffer.writable
+        return Region(base, end - base, writable), Route(port, memory.timing)
+
+    def _memory(self, what: str, address: int, port: int) -> NpuMemory:
+        for memory in self._memories:
+            if memory.base <= address < memory.base + memory.size:
+                if port not in memory.ports:
+                    raise bus_fault(f"{what} is in {memory.name}, which the NPU's port AXI{port} does not reach")
+                return memory
+        raise bus_fault(f"{what} is at {address:#x}, where the NPU sees no memory")
+
+    def _pointer(self, offset: int) -> int:
+        return (self._settings[offset + 4] << 32 | self._settings[offset]) % (1 << self.config.address_bits)
+
+
+def _events(timing: Timing) -> dict[Event, int]:
+    return {
+        Event.CYCLE: timing.total_cycles,
+        Event.ACTIVE: timing.active_cycles,
+        Event.IDLE: timing.total_cycles - timing.active_cycles,
+        Event.MAC_ACTIVE: timing.mac_cycles,
+        Event.AXI0_READ_BEAT: timing.read_beats[0],
+        Event.AXI1_READ_BEAT: timing.read_beats[1],
+        Event.AXI0_WRITE_BEAT: timing.write_beats[0],
+        Event.AXI1_WRITE_BEAT: timing.write_beats[1],
+    }
