@@ -17,7 +17,7 @@ import numpy as np
 
 import microkiln
 from microkiln.compiler.numerics.default_samples import COUNT, default_samples
-from microkiln.workflows.verdict import Judge
+from microkiln.workflows.checking.verdict import Judge
 from tests.support import faults
 from tests.support.environment import SHARED
 

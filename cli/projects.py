@@ -44,7 +44,7 @@ KINDS = ("make", "cmake", "sources", "zephyr", "arduino", "pico-sdk", "esp-idf",
 @json_option
 def compile_(models: tuple[Path, ...], directory: Path, force: bool, as_json: bool, **options: Any) -> None:
     """Write a C project for one or more models."""
-    from microkiln.workflows.protection import protect_project
+    from microkiln.workflows.files.protection import protect_project
 
     protect_project(directory, options["dump_offloads"])
     with progress_display() as progress, asides(as_json):

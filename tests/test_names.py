@@ -19,7 +19,7 @@ from microkiln.cli.main import main
 from microkiln.cli.projects import KINDS
 from microkiln.compiler.project.tflite.builtins import as_builtin
 from microkiln.compiler.project.tflite.flatbuffer import serialize
-from microkiln.workflows.diagnosis.reproduction import save_reproduction
+from microkiln.workflows.checking.reproduction import save_reproduction
 from microkiln.workflows.suites.lock import lock_path, read_lock
 from tests.support.environment import needs_make
 from tests.support.projects import build_with, call, console_of, needs_cmake

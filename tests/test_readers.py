@@ -207,6 +207,6 @@ def test_build_attributes_of_no_length_come_to_an_end(folder):
 
 
 def test_a_layer_past_its_instruction_budget_is_stopped(monkeypatch):
-    monkeypatch.setattr("microkiln.workflows.simulate.instruction_limit", lambda layer: 10)
+    monkeypatch.setattr("microkiln.workflows.execution.simulate.instruction_limit", lambda layer: 10)
     with pytest.raises(CheckFailed, match="above its limit of 10\\)"):
         microkiln.run(EXAMPLE, "generic-m0plus", samples=200)

@@ -18,7 +18,7 @@ from microkiln.cli.commands import commands
 from microkiln.cli.main import main
 from microkiln.compiler.patterns.language import Expression
 from microkiln.compiler.project.project import Project
-from microkiln.workflows.compiling import CompilerOptions
+from microkiln.workflows.compiling.models import CompilerOptions
 from microkiln.workflows.estimates.results import Estimate, EstimateResult
 from microkiln.workflows.results import RunResult
 from microkiln.workflows.suites.lock import LayerChange, Record

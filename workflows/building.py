@@ -19,9 +19,9 @@ from microkiln.errors import InternalError, Refusal
 from microkiln.simulator.building.files import write_whole
 from microkiln.simulator.building.toolchain import Toolchain
 from microkiln.simulator.programming import write_images
-from microkiln.workflows.inputs import Inputs
-from microkiln.workflows.protection import Output, require_apart
-from microkiln.workflows.saving import save
+from microkiln.workflows.files.inputs import Inputs
+from microkiln.workflows.files.protection import Output, require_apart
+from microkiln.workflows.files.saving import save
 
 
 def build(directory: str | os.PathLike[str], *, toolchain: str | None = None) -> Path:

@@ -11,7 +11,7 @@ from typing import Any
 
 from microkiln.simulator.building.cache import BuildCache, cache_folder, cache_path, cache_root
 from microkiln.simulator.building.files import PARTIAL, identity
-from microkiln.workflows.saving import save
+from microkiln.workflows.files.saving import save
 
 REPRODUCTION_FILES = ("operator.tflite", "operator.txt", "operator.npz", "reproduce.py")
 

@@ -15,7 +15,7 @@ from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.ethos_u import payload_of
 from microkiln.errors import MicrokilnError, Refusal
 from microkiln.simulator.ethos_u import disassemble
-from microkiln.workflows.npu import stream_of
+from microkiln.workflows.compiling.npu import stream_of
 from microkiln.workflows.results import SCHEMA
 
 

@@ -15,8 +15,8 @@ from microkiln.simulator.emulator.semihosting import Semihost
 from microkiln.simulator.ethos_u import Job
 from microkiln.simulator.image import ELF_MAGIC, Image
 from microkiln.simulator.qemu.firmware import run_on_qemu
-from microkiln.workflows.emulators import as_emulated, choose_engine, devices_of, stand_in_notes
-from microkiln.workflows.figures import latency_ms, split_cycles
+from microkiln.workflows.execution.engines import as_emulated, choose_engine, devices_of, stand_in_notes
+from microkiln.workflows.execution.figures import latency_ms, split_cycles
 from microkiln.workflows.results import RunResult
 
 _DEFAULT_TIMEOUT = 60

@@ -14,11 +14,11 @@ from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.project.kinds import BUILDABLE, WITH_SELF_TEST, emit_project, require_kind
 from microkiln.compiler.project.project import Project
 from microkiln.errors import Refusal
-from microkiln.workflows.compile_engine import CompileEngine
-from microkiln.workflows.compiling import CompilerOptions, compile_models, load_model
-from microkiln.workflows.npu import require_streams_inside, segments, with_npu
-from microkiln.workflows.protection import protect_inputs
-from microkiln.workflows.stream_check import require_right_streams
+from microkiln.workflows.checking.streams import require_right_streams
+from microkiln.workflows.compiling.engine import CompileEngine
+from microkiln.workflows.compiling.models import CompilerOptions, compile_models, load_model
+from microkiln.workflows.compiling.npu import require_streams_inside, segments, with_npu
+from microkiln.workflows.files.protection import protect_inputs
 
 # These name files of this computer, or change nothing in a project.
 _UNRECORDED = ("name", "extension", "dump_offloads", "check_passes", "print_")

@@ -13,26 +13,32 @@ from microkiln.compiler.frontends import ModelSource
 from microkiln.compiler.ir.graph import Graph
 from microkiln.errors import Refusal
 from microkiln.simulator.building.toolchain import Toolchain
-from microkiln.workflows.compile_engine import CompileEngine
-from microkiln.workflows.compiling import CompilerOptions, TargetChoice, chosen_backends, compile_models, load_model
-from microkiln.workflows.diagnosis.tensors import Recording
-from microkiln.workflows.emulators import as_emulated, choose_engine, stand_in_notes
-from microkiln.workflows.figures import measured, require_within_limits
+from microkiln.workflows.checking.recording import Recording
+from microkiln.workflows.checking.runtimes import RUNTIMES
+from microkiln.workflows.checking.verdict import Judge
+from microkiln.workflows.compiling.engine import CompileEngine
+from microkiln.workflows.compiling.models import (
+    CompilerOptions,
+    TargetChoice,
+    chosen_backends,
+    compile_models,
+    load_model,
+)
+from microkiln.workflows.compiling.npu import with_npu
+from microkiln.workflows.compiling.trial import Trial
+from microkiln.workflows.execution.engines import as_emulated, choose_engine, stand_in_notes
+from microkiln.workflows.execution.figures import measured, require_within_limits
+from microkiln.workflows.execution.harness import Sequencing
+from microkiln.workflows.files.protection import protect_inputs
+from microkiln.workflows.files.saving import File, save_arrays
 from microkiln.workflows.firmware import is_firmware, run_firmware
-from microkiln.workflows.harness import Sequencing
-from microkiln.workflows.npu import with_npu
 from microkiln.workflows.progress import Progress, silent
-from microkiln.workflows.protection import protect_inputs
 from microkiln.workflows.report.page import write_page
 from microkiln.workflows.report.runs import run_section
 from microkiln.workflows.results import RunResult
-from microkiln.workflows.runtimes import RUNTIMES
 from microkiln.workflows.samples import Samples, SampleSet, misleading_names
 from microkiln.workflows.samples.classes import Classifier, Labels, Truth
 from microkiln.workflows.samples.conversion import VALUES
-from microkiln.workflows.saving import File, save_arrays
-from microkiln.workflows.trial import Trial
-from microkiln.workflows.verdict import Judge
 
 # The options that choose an operator's kernel, and so belong in the command for a reproduction.
 _KERNEL_OPTIONS = ("target", "target_options", "extension", "optimize", "opt_level", "pass_config", "custom_operators")

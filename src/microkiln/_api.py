@@ -30,7 +30,7 @@ from microkiln.compiler.patterns import (
 from microkiln.errors import MicrokilnError
 from microkiln.templates import Template
 from microkiln.workflows.building import build
-from microkiln.workflows.compile_engine import CompileEngine
+from microkiln.workflows.compiling.engine import CompileEngine
 from microkiln.workflows.conformance.check import check_backend
 from microkiln.workflows.describe import inspect, list_boards
 from microkiln.workflows.estimates.sweep import estimate

@@ -13,7 +13,7 @@ from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.errors import CheckFailed
 from microkiln.simulator.building.toolchain import Toolchain
-from microkiln.workflows.simulate import simulate
+from microkiln.workflows.execution.simulate import simulate
 from tests.simulator.test_faults import planted
 from tests.support.environment import EXAMPLE, SHARED, needs_arm_gcc, needs_qemu, needs_shared
 from tests.support.firmware import build_main

@@ -8,7 +8,7 @@ from microkiln.compiler.backends import backends_for
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import Reference
 from microkiln.simulator.building.toolchain import Toolchain
-from microkiln.workflows.simulate import simulate
+from microkiln.workflows.execution.simulate import simulate
 from tests.support.random_graphs import hard_inputs
 
 STRICT_FLAGS = (*DEFAULT_FLAGS, "-pedantic", "-Werror")

@@ -11,8 +11,8 @@ from microkiln.compiler.ir.graph import Port
 from microkiln.compiler.lowering.cache import KernelCache
 from microkiln.compiler.reference import evaluate
 from microkiln.simulator import ethos_u
-from microkiln.workflows.compiling import compile_program
-from microkiln.workflows.npu import with_npu
+from microkiln.workflows.compiling.models import compile_program
+from microkiln.workflows.compiling.npu import with_npu
 
 TARGETS = [
     (npu, mode.value)

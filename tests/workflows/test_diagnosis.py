@@ -231,7 +231,7 @@ def test_a_fault_in_a_float_layer_is_reproduced(tmp_path):
 
 
 def test_what_no_tflite_file_holds_is_reproduced_by_a_script(tmp_path, monkeypatch):
-    monkeypatch.setattr("microkiln.workflows.diagnosis.reproduction.as_builtin", None)
+    monkeypatch.setattr("microkiln.workflows.checking.reproduction.as_builtin", None)
     options = spoiled("for (int i = 0; i < 40; i++) out.base[i] ^= 64;")
     result = microkiln.run(EXAMPLE, "host", samples=1, reproduction=tmp_path, **options)
     with pytest.raises(SystemExit, match="True"):

@@ -11,9 +11,9 @@ import microkiln
 from microkiln.boards import find_board
 from microkiln.compiler.lowering.cache import KernelCache
 from microkiln.errors import Refusal
-from microkiln.workflows.compiling import compile_models
-from microkiln.workflows.fitting import attempt, bounds
-from microkiln.workflows.fitting.building import build_to_measure
+from microkiln.workflows.compiling.fitting import attempt, bounds
+from microkiln.workflows.compiling.fitting.building import build_to_measure
+from microkiln.workflows.compiling.models import compile_models
 from tests.support.environment import CASES, EXAMPLE, SHARED, needs_shared
 
 M4, OTHER = "nucleo-l4r5zi", CASES / "net_unet.tflite"

@@ -16,8 +16,8 @@ from microkiln.errors import Refusal
 from microkiln.simulator.building.cache import BuildCache, cache_folder
 from microkiln.simulator.building.toolchain import Toolchain
 from microkiln.workflows.caches import describe_cache, keep_reproduction
-from microkiln.workflows.protection import protect_inputs
-from microkiln.workflows.saving import save
+from microkiln.workflows.files.protection import protect_inputs
+from microkiln.workflows.files.saving import save
 from microkiln.workflows.suites.lock import Record, read_lock, update_lock
 from microkiln.workflows.suites.running import run_suite
 from tests.support.environment import EXAMPLE

@@ -10,8 +10,8 @@ import pytest
 import microkiln
 from microkiln.cli.main import main
 from microkiln.errors import Refusal
-from microkiln.workflows.protection import protect_inputs
-from microkiln.workflows.saving import save
+from microkiln.workflows.files.protection import protect_inputs
+from microkiln.workflows.files.saving import save
 from microkiln.workflows.suites.cases import read_suite
 from microkiln.workflows.suites.running import _reproduction_folders
 from tests.support.environment import EXAMPLE

@@ -8,8 +8,8 @@ import pytest
 
 from microkiln.cli.main import main
 from microkiln.compiler.frontends.text import parse_graph
-from microkiln.workflows.diagnosis.reproduction import save_reproduction
-from microkiln.workflows.saving import save
+from microkiln.workflows.checking.reproduction import save_reproduction
+from microkiln.workflows.files.saving import save
 from tests.support.environment import EXAMPLE
 from tests.support.projects import contents
 

@@ -13,8 +13,8 @@ import pytest
 import microkiln
 from microkiln.cli.main import main
 from microkiln.errors import Refusal
-from microkiln.workflows.compiling import CompilerOptions
-from microkiln.workflows.saving import save
+from microkiln.workflows.compiling.models import CompilerOptions
+from microkiln.workflows.files.saving import save
 from microkiln.workflows.suites.cases import read_suite, selected
 from microkiln.workflows.suites.running import run_suite
 from microkiln.workflows.suites.schema import Options

@@ -18,12 +18,12 @@ from microkiln.compiler.patterns import Pattern
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.errors import CheckFailed, Refusal
 from microkiln.simulator.building.toolchain import Toolchain
-from microkiln.workflows.compiling import TargetChoice, chosen_backends
+from microkiln.workflows.checking.layers import Follower, LayerCheck, Sighting
+from microkiln.workflows.compiling.models import TargetChoice, chosen_backends
 from microkiln.workflows.conformance.graphs import Sketch, graph_of, hard_inputs
 from microkiln.workflows.conformance.layers import RandomLayers
-from microkiln.workflows.emulators import as_emulated, choose_engine
-from microkiln.workflows.layer_check import Follower, LayerCheck, Sighting
-from microkiln.workflows.simulate import simulate
+from microkiln.workflows.execution.engines import as_emulated, choose_engine
+from microkiln.workflows.execution.simulate import simulate
 
 _DRAWS = 5000  # for each pattern
 

@@ -11,9 +11,9 @@ from microkiln.compiler.lowering.offloads import why_not
 from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.ops import EthosU, Opaque
 from microkiln.simulator import ethos_u
-from microkiln.workflows.breakdown import source_layers
+from microkiln.workflows.compiling.npu import naming, operation_figures, segments, stream_of, streams_of
 from microkiln.workflows.estimates.results import CpuOperator
-from microkiln.workflows.npu import naming, operation_figures, segments, stream_of, streams_of
+from microkiln.workflows.execution.breakdown import source_layers
 from microkiln.workflows.results import LayerFigures
 
 

@@ -12,7 +12,7 @@ from microkiln.compiler.ops import EthosU, Opaque
 from microkiln.compiler.project.firmware import require_fit
 from microkiln.errors import MicrokilnError
 from microkiln.simulator.building.toolchain import Toolchain
-from microkiln.workflows.simulate import simulate
+from microkiln.workflows.execution.simulate import simulate
 
 
 class CpuTime(NamedTuple):

@@ -15,16 +15,16 @@ from microkiln.compiler.ir.graph import Graph, Port, describe_span
 from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.ops import Opaque
 from microkiln.errors import Refusal
-from microkiln.workflows.compile_engine import CompileEngine
-from microkiln.workflows.compiling import CompilerOptions, compile_program, load_model
+from microkiln.workflows.compiling.engine import CompileEngine
+from microkiln.workflows.compiling.models import CompilerOptions, compile_program, load_model
+from microkiln.workflows.compiling.npu import segments, with_npu
+from microkiln.workflows.compiling.trial import variant_of
 from microkiln.workflows.estimates.costs import costs_of_program, costs_of_streams, source_of
 from microkiln.workflows.estimates.cpu_time import NO_TIME, CpuTime, CpuTimer
 from microkiln.workflows.estimates.results import Estimate, EstimateResult
 from microkiln.workflows.estimates.totals import added_up
-from microkiln.workflows.npu import segments, with_npu
-from microkiln.workflows.protection import protect_inputs
+from microkiln.workflows.files.protection import protect_inputs
 from microkiln.workflows.report.estimates import estimate_section, write_estimates
-from microkiln.workflows.trial import variant_of
 
 _DEFAULT_BOARD = "corstone-300"  # its CPU's kernels stand in where no board is given
 

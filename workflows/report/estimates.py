@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from microkiln.compiler.lowering.program import Program
 from microkiln.simulator import ethos_u
 from microkiln.templates import Template
-from microkiln.workflows.compiling import CompilerOptions
+from microkiln.workflows.compiling.models import CompilerOptions
+from microkiln.workflows.compiling.npu import streams_of
+from microkiln.workflows.compiling.trial import variant_of
 from microkiln.workflows.estimates.results import Estimate
 from microkiln.workflows.estimates.wording import misfit, time_parts, totals
-from microkiln.workflows.figures import add_stream_figures, layer_figures
-from microkiln.workflows.npu import streams_of
+from microkiln.workflows.execution.figures import add_stream_figures, layer_figures
 from microkiln.workflows.report.page import Summary, model_section, write_page
 from microkiln.workflows.report.tradeoff import Figures, choices
-from microkiln.workflows.trial import variant_of
 
 
 @dataclass(frozen=True)

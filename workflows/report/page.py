@@ -8,13 +8,13 @@ from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.lowering.program import Program
 from microkiln.simulator import ethos_u
 from microkiln.templates import Template
-from microkiln.workflows.npu import streams_of
+from microkiln.workflows.compiling.npu import streams_of
+from microkiln.workflows.files.saving import save
 from microkiln.workflows.report.arena import ArenaMap, arena_map
 from microkiln.workflows.report.axes import Axis, byte_axis, count_axis
 from microkiln.workflows.report.layers import Row, hues_of, rows_of
 from microkiln.workflows.report.tradeoff import Choice
 from microkiln.workflows.results import Difference, LayerFigures
-from microkiln.workflows.saving import save
 
 
 @dataclass(frozen=True)

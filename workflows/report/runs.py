@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.lowering.program import Program
-from microkiln.workflows.figures import measured
-from microkiln.workflows.harness import Simulation
+from microkiln.workflows.compiling.trial import Trial
+from microkiln.workflows.execution.figures import measured
+from microkiln.workflows.execution.harness import Simulation
 from microkiln.workflows.report.page import Summary, model_section
 from microkiln.workflows.report.tradeoff import Figures, choices
 from microkiln.workflows.results import RunResult
-from microkiln.workflows.trial import Trial
 from microkiln.workflows.wording import counted, layers_compared, verdict
 
 

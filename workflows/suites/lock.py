@@ -12,8 +12,8 @@ import msgspec
 
 from microkiln.compiler.project.disk import exclusive
 from microkiln.errors import Refusal
+from microkiln.workflows.files.saving import save
 from microkiln.workflows.results import RunResult
-from microkiln.workflows.saving import save
 from microkiln.workflows.suites.cases import Case
 from microkiln.workflows.suites.documents import converted, read_toml
 from microkiln.workflows.wording import layer_name, operator_numbers

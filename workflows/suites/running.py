@@ -9,11 +9,11 @@ from pathlib import Path
 
 from microkiln.errors import Refusal
 from microkiln.simulator.building.processes import as_they_finish, processors
-from microkiln.workflows.inputs import Inputs
+from microkiln.workflows.files.inputs import Inputs
+from microkiln.workflows.files.protection import Output, checked_outputs, reproduction_outputs, require_apart
+from microkiln.workflows.files.saving import File, save
 from microkiln.workflows.progress import Progress, silent
-from microkiln.workflows.protection import Output, checked_outputs, reproduction_outputs, require_apart
 from microkiln.workflows.report.page import write_page
-from microkiln.workflows.saving import File, save
 from microkiln.workflows.suites.cases import Case, read_suite, selected
 from microkiln.workflows.suites.lock import Record, lock_path, read_lock, update_lock
 from microkiln.workflows.suites.outcomes import CaseResult, SuiteResult, run_case

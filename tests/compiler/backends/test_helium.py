@@ -17,7 +17,7 @@ from microkiln.compiler.ir.tensor import Tensor, TensorType
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import Reference
 from microkiln.simulator.building.toolchain import Toolchain
-from microkiln.workflows.simulate import simulate
+from microkiln.workflows.execution.simulate import simulate
 from tests.compiler.backends.test_rings import ring_backend
 from tests.support import streaming_files
 from tests.support.checks import STRICT_FLAGS, assert_matches_reference

@@ -13,7 +13,7 @@ from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import evaluate
 from microkiln.errors import CheckFailed
 from microkiln.simulator.building.toolchain import Toolchain
-from microkiln.workflows.simulate import simulate
+from microkiln.workflows.execution.simulate import simulate
 from tests.compiler.backends.test_kernels import SEEDS
 from tests.compiler.backends.test_portable import TRAPPING
 from tests.compiler.backends.test_rings import PortableC, ring_backend

@@ -20,10 +20,10 @@ from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.project.tflite.export import tflite_file
 from microkiln.compiler.reference import evaluate
 from microkiln.errors import Refusal
+from microkiln.workflows.checking.reproduction import save_reproduction
 from microkiln.workflows.conformance.graphs import graph_of
 from microkiln.workflows.conformance.layers import RandomLayers
 from microkiln.workflows.conformance.operators import GENERATORS
-from microkiln.workflows.diagnosis.reproduction import save_reproduction
 from tests.support.checks import assert_matches_reference
 from tests.support.environment import needs_qemu, needs_tflite_micro
 from tests.support.oracle import micro_outputs

@@ -7,7 +7,7 @@ from microkiln.boards import find_board
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import Reference
 from microkiln.simulator.building.toolchain import Toolchain
-from microkiln.workflows.simulate import simulate
+from microkiln.workflows.execution.simulate import simulate
 from tests.compiler.backends.test_kernels import SEEDS
 from tests.support.checks import STRICT_FLAGS
 from tests.support.environment import ARM_TOOLCHAINS, needs_arm_gcc, needs_litert

@@ -18,8 +18,8 @@ from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import Reference
 from microkiln.errors import InternalError, Refusal
 from microkiln.simulator.building.toolchain import Toolchain
-from microkiln.workflows.probing import Watch
-from microkiln.workflows.simulate import simulate
+from microkiln.workflows.execution.probing import Watch
+from microkiln.workflows.execution.simulate import simulate
 from tests.support.checks import STRICT_FLAGS
 from tests.support.environment import EXAMPLE
 from tests.support.random_networks import random_network

@@ -10,10 +10,10 @@ from microkiln.compiler.interface.cost import OBJECTIVES, Goal
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import Reference
 from microkiln.simulator.building.toolchain import Toolchain
-from microkiln.workflows.layer_check import ProgramCheck
-from microkiln.workflows.npu import with_npu
-from microkiln.workflows.probing import Watch
-from microkiln.workflows.simulate import simulate
+from microkiln.workflows.checking.layers import ProgramCheck
+from microkiln.workflows.compiling.npu import with_npu
+from microkiln.workflows.execution.probing import Watch
+from microkiln.workflows.execution.simulate import simulate
 from tests.support.checks import STRICT_FLAGS
 from tests.support.npu_backend import TARGETS
 from tests.support.random_graphs import Random, hard_inputs

@@ -3,7 +3,7 @@
 import subprocess
 
 from microkiln.simulator.building.toolchain import Toolchain
-from microkiln.workflows.harness import Harnessed
+from microkiln.workflows.execution.harness import Harnessed
 
 _FLAGS = "-std=c99", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"
 # The harness has guard bytes around its arena, where a stray read would go unseen. So the run gets a bare copy.

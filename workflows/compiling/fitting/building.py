@@ -22,7 +22,7 @@ from microkiln.simulator.building.files import temporary_folder
 from microkiln.simulator.building.toolchain import Toolchain
 from microkiln.simulator.image import Image
 from microkiln.templates import Template
-from microkiln.workflows.fitting.bounds import Sizes
+from microkiln.workflows.compiling.fitting.bounds import Sizes
 
 _REGION = re.compile(r"ORIGIN = (0x\w+), LENGTH = 0x\w+")
 _ROOM = 2**29  # for each region. A script has seven at most, and the first room stays empty

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.workflows.probing import Values, Watch
+from microkiln.workflows.execution.probing import Values, Watch
 
 
 class Recording:

@@ -16,7 +16,7 @@ from microkiln.compiler.project.tflite.flatbuffer import serialize
 from microkiln.compiler.reference import evaluate
 from microkiln.templates import Template
 from microkiln.workflows.caches import keep_reproduction
-from microkiln.workflows.saving import as_npz, save
+from microkiln.workflows.files.saving import as_npz, save
 from microkiln.workflows.wording import command_line
 
 

@@ -11,13 +11,13 @@ from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.numerics.rounding_error import is_inexact
 from microkiln.compiler.project.firmware import require_fit
 from microkiln.simulator.building.toolchain import Toolchain
-from microkiln.workflows.compile_engine import CompileEngine
-from microkiln.workflows.compiling import CompilerOptions, compile_program
-from microkiln.workflows.harness import FROM_THE_START, Sequencing, Simulation
-from microkiln.workflows.probing import UNWATCHED, Values, Watch
+from microkiln.workflows.compiling.engine import CompileEngine
+from microkiln.workflows.compiling.models import CompilerOptions, compile_program
+from microkiln.workflows.execution.harness import FROM_THE_START, Sequencing, Simulation
+from microkiln.workflows.execution.probing import UNWATCHED, Values, Watch
+from microkiln.workflows.execution.simulate import simulate
 from microkiln.workflows.progress import Progress
 from microkiln.workflows.samples.arrays import Spool
-from microkiln.workflows.simulate import simulate
 
 _SILENCED: CompilerOptions = {
     "dump_offloads": None,

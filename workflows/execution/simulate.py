@@ -21,8 +21,8 @@ from microkiln.simulator.emulator.semihosting import Semihost
 from microkiln.simulator.host import HostLibrary
 from microkiln.simulator.image import Image
 from microkiln.simulator.qemu.firmware import CAN_WATCH
-from microkiln.workflows.emulators import choose_engine, devices_of
-from microkiln.workflows.harness import (
+from microkiln.workflows.execution.engines import choose_engine, devices_of
+from microkiln.workflows.execution.harness import (
     FROM_THE_START,
     Harnessed,
     Sequencing,
@@ -30,8 +30,8 @@ from microkiln.workflows.harness import (
     instruction_limit,
     npu_scratch,
 )
-from microkiln.workflows.on_qemu import simulate_on_qemu
-from microkiln.workflows.probing import UNWATCHED, Watch, probe, tell_traced
+from microkiln.workflows.execution.on_qemu import simulate_on_qemu
+from microkiln.workflows.execution.probing import UNWATCHED, Watch, probe, tell_traced
 from microkiln.workflows.progress import Progress, silent
 from microkiln.workflows.samples.arrays import Spool
 

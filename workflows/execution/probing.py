@@ -12,7 +12,7 @@ from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.project.firmware import GUARD_BYTES
 from microkiln.simulator.ethos_u import EthosU
 from microkiln.simulator.image import Image
-from microkiln.workflows.diagnosis.streams import inner_values
+from microkiln.workflows.execution.stream_tensors import inner_values
 
 Values = Mapping[Tensor, Array]
 

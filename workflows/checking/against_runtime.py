@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.numerics.tolerance import Uncertainty
-from microkiln.workflows.layer_check import Comparison, Follower, LayerCheck, Sighting
-from microkiln.workflows.probing import Values
-from microkiln.workflows.runtimes import Runtime
+from microkiln.workflows.checking.layers import Comparison, Follower, LayerCheck, Sighting
+from microkiln.workflows.checking.runtimes import Runtime
+from microkiln.workflows.execution.probing import Values
 
 
 class RuntimeCheck:

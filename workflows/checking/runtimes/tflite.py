@@ -14,7 +14,7 @@ from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.numerics.rounding_error import near_ties
 from microkiln.compiler.ops.quantized import is_quantized
 from microkiln.compiler.reference import by_reference
-from microkiln.workflows.runtimes.base import Runtime, suits
+from microkiln.workflows.checking.runtimes.base import Runtime, suits
 
 _SPARE_ARENA_BYTES = 32 << 20
 

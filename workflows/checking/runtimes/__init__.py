@@ -1,8 +1,8 @@
 """Other people's runtimes, as a second opinion. Each is used only where the user has installed it."""
 
-from microkiln.workflows.runtimes.base import Runtime
-from microkiln.workflows.runtimes.onnx import OnnxRuntime
-from microkiln.workflows.runtimes.tflite import LiteRt, Micro
+from microkiln.workflows.checking.runtimes.base import Runtime
+from microkiln.workflows.checking.runtimes.onnx import OnnxRuntime
+from microkiln.workflows.checking.runtimes.tflite import LiteRt, Micro
 
 __all__ = ["RUNTIMES", "Runtime"]
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from microkiln.compiler.project.firmware import require_fit
 from microkiln.errors import Refusal
-from microkiln.workflows.fitting.attempt import Attempt
+from microkiln.workflows.compiling.fitting.attempt import Attempt
 
 UNMEASURED = "The code could not be built here, so it is not known whether it fits the board."
 

@@ -13,16 +13,16 @@ from microkiln.compiler.numerics.tolerance import arithmetic_of
 from microkiln.compiler.ops import If
 from microkiln.compiler.reference import value_of
 from microkiln.errors import CheckFailed, MicrokilnError
-from microkiln.workflows.comparison import Answers, Tally
-from microkiln.workflows.diagnosis.inquiry import Inquiry
-from microkiln.workflows.diagnosis.leftovers import require_repeatable
-from microkiln.workflows.layer_check import Comparison, Fault, ProgramCheck
-from microkiln.workflows.probing import Values, Watch
+from microkiln.workflows.checking.against_runtime import RuntimeCheck
+from microkiln.workflows.checking.first_difference import Inquiry
+from microkiln.workflows.checking.layers import Comparison, Fault, ProgramCheck
+from microkiln.workflows.checking.outputs import Answers, Tally
+from microkiln.workflows.checking.runtimes import Runtime
+from microkiln.workflows.checking.uninitialized import require_repeatable
+from microkiln.workflows.compiling.trial import Trial
+from microkiln.workflows.execution.probing import Values, Watch
 from microkiln.workflows.results import RunResult
-from microkiln.workflows.runtime_check import RuntimeCheck
-from microkiln.workflows.runtimes import Runtime
 from microkiln.workflows.samples import SampleSet
-from microkiln.workflows.trial import Trial
 from microkiln.workflows.wording import counted
 
 _FEW = 3  # samples, whose layers are compared where the outputs' answers come from elsewhere

@@ -8,8 +8,8 @@ from microkiln.compiler.interface.cost import Goal
 from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.project.bundle import Bundle
 from microkiln.errors import InternalError, Refusal
-from microkiln.workflows.fitting import messages
-from microkiln.workflows.fitting.attempt import Attempt, pools_of, ram_of
+from microkiln.workflows.compiling.fitting import messages
+from microkiln.workflows.compiling.fitting.attempt import Attempt, pools_of, ram_of
 
 Compiler = Callable[[Sequence[Goal]], Bundle]  # takes a goal for each model
 _SQUEEZES = 4  # each by what was missing. One more then takes the smallest plans

@@ -21,10 +21,10 @@ from microkiln.compiler.pipeline import compile_graph, passes_for
 from microkiln.compiler.project.bundle import Bundle, Model
 from microkiln.compiler.project.self_test import REFERENCE
 from microkiln.errors import Refusal
+from microkiln.workflows.compiling.fitting.search import Fitted, fit
+from microkiln.workflows.compiling.npu import NPU_MODEL
 from microkiln.workflows.extensions import Folders, load_extensions
-from microkiln.workflows.fitting.search import Fitted, fit
-from microkiln.workflows.npu import NPU_MODEL
-from microkiln.workflows.saving import save
+from microkiln.workflows.files.saving import save
 
 
 class TargetChoice(TypedDict, total=False):

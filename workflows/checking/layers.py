@@ -16,8 +16,8 @@ from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.numerics.rounding_error import Perturbed, has_inner_rounding, is_inexact, rounding_errors
 from microkiln.compiler.numerics.tolerance import TRIALS, Uncertainty, errors_of
 from microkiln.compiler.reference import by_reference, value_of
-from microkiln.workflows.probing import Values
-from microkiln.workflows.runtimes import Runtime
+from microkiln.workflows.checking.runtimes import Runtime
+from microkiln.workflows.execution.probing import Values
 
 TRIALS_AFTER_A_FAULT = 2  # since the verdict is then known
 

@@ -11,7 +11,7 @@ from microkiln.compiler.numerics.rounding_error import Perturbed
 from microkiln.compiler.numerics.tolerance import TRIALS, Tolerance, Uncertainty, errors_of
 from microkiln.compiler.reference import Evaluator, Reference, by_reference
 from microkiln.errors import CheckFailed
-from microkiln.workflows.layer_check import TRIALS_AFTER_A_FAULT, Comparison
+from microkiln.workflows.checking.layers import TRIALS_AFTER_A_FAULT, Comparison
 from microkiln.workflows.results import Mismatch
 
 

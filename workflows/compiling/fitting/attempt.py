@@ -9,9 +9,9 @@ from microkiln.compiler.lowering.lower import driver_bytes
 from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.project.bundle import Bundle
 from microkiln.compiler.project.firmware import harness
-from microkiln.workflows.fitting import bounds
-from microkiln.workflows.fitting.bounds import Sizes
-from microkiln.workflows.fitting.building import Built, build_to_measure
+from microkiln.workflows.compiling.fitting import bounds
+from microkiln.workflows.compiling.fitting.bounds import Sizes
+from microkiln.workflows.compiling.fitting.building import Built, build_to_measure
 
 
 @dataclass(frozen=True)

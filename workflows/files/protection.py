@@ -12,8 +12,8 @@ from microkiln.compiler.project.manifest import MANIFEST
 from microkiln.errors import Refusal
 from microkiln.simulator.building.files import Identity, identity
 from microkiln.workflows.caches import REPRODUCTION_FILES, mark_used
-from microkiln.workflows.inputs import Inputs, paths_in
-from microkiln.workflows.saving import is_stream
+from microkiln.workflows.files.inputs import Inputs, paths_in
+from microkiln.workflows.files.saving import is_stream
 
 _ARRAYS = ("output", "dump_layers")
 _TEXTS = ("report", "dump_offloads", "junit", "markdown")

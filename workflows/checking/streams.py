@@ -7,8 +7,8 @@ from microkiln.compiler.ir.graph import describe_span
 from microkiln.compiler.project.bundle import Model
 from microkiln.compiler.reference import Reference
 from microkiln.errors import CheckFailed
-from microkiln.workflows.diagnosis.streams import inner_values, replayed
-from microkiln.workflows.layer_check import ProgramCheck
+from microkiln.workflows.checking.layers import ProgramCheck
+from microkiln.workflows.execution.stream_tensors import inner_values, replayed
 
 
 def require_right_streams(model: Model) -> None:

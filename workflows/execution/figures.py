@@ -9,12 +9,12 @@ from microkiln.compiler.lowering.program import Program
 from microkiln.errors import Refusal
 from microkiln.simulator import ethos_u
 from microkiln.simulator.emulator.profiler import Profile
-from microkiln.workflows.breakdown import source_layers
-from microkiln.workflows.compiling import CompilerOptions
-from microkiln.workflows.harness import Simulation
-from microkiln.workflows.npu import operation_figures
+from microkiln.workflows.compiling.models import CompilerOptions
+from microkiln.workflows.compiling.npu import operation_figures
+from microkiln.workflows.compiling.trial import Trial
+from microkiln.workflows.execution.breakdown import source_layers
+from microkiln.workflows.execution.harness import Simulation
 from microkiln.workflows.results import Cycles, Flash, LayerFigures, Ram, RunResult
-from microkiln.workflows.trial import Trial
 
 
 def measured(trial: Trial, simulation: Simulation, notes: Sequence[str]) -> RunResult:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from microkiln.compiler.ir.tensor import Array
 from microkiln.errors import CheckFailed
-from microkiln.workflows.harness import Sequencing
-from microkiln.workflows.trial import Trial
+from microkiln.workflows.compiling.trial import Trial
+from microkiln.workflows.execution.harness import Sequencing
 
 LEFTOVERS = "depends on what the arena held before the run"
 

@@ -13,8 +13,8 @@ from microkiln.simulator.image import Image
 from microkiln.simulator.qemu.firmware import CAN_WATCH, run_on_qemu
 from microkiln.simulator.qemu.machine import QemuMachine
 from microkiln.simulator.qemu.profiler import QemuProfiler
-from microkiln.workflows.harness import Harnessed, Simulation, instruction_limit, npu_scratch
-from microkiln.workflows.probing import Watch, probe
+from microkiln.workflows.execution.harness import Harnessed, Simulation, instruction_limit, npu_scratch
+from microkiln.workflows.execution.probing import Watch, probe
 from microkiln.workflows.progress import Progress
 
 _INSTRUCTIONS_PER_SECOND = 1e8

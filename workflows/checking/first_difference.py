@@ -12,16 +12,16 @@ from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Graph, Node, Port, joint_span
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.errors import MicrokilnError
-from microkiln.workflows.comparison import largest_error
-from microkiln.workflows.diagnosis.leftovers import LEFTOVERS
-from microkiln.workflows.diagnosis.reproduction import save_reproduction
-from microkiln.workflows.harness import Sequencing
-from microkiln.workflows.layer_check import Comparison, Fault, Follower, ProgramCheck, Sighting, nodes_behind
-from microkiln.workflows.probing import Values
+from microkiln.workflows.checking.against_runtime import RuntimeCheck
+from microkiln.workflows.checking.layers import Comparison, Fault, Follower, ProgramCheck, Sighting, nodes_behind
+from microkiln.workflows.checking.outputs import largest_error
+from microkiln.workflows.checking.reproduction import save_reproduction
+from microkiln.workflows.checking.runtimes import Runtime
+from microkiln.workflows.checking.uninitialized import LEFTOVERS
+from microkiln.workflows.compiling.trial import Trial
+from microkiln.workflows.execution.harness import Sequencing
+from microkiln.workflows.execution.probing import Values
 from microkiln.workflows.results import Difference, WrongValue
-from microkiln.workflows.runtime_check import RuntimeCheck
-from microkiln.workflows.runtimes import Runtime
-from microkiln.workflows.trial import Trial
 
 _SHOWN_VALUES = 5
 _BY_VELA = "No layer can be named, since a Vela file has no reference. Run the model as it was before Vela."

@@ -12,7 +12,7 @@ from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.numerics.rounding_error import near_ties
 from microkiln.compiler.ops.quantized import Rounded, is_quantized
-from microkiln.workflows.runtimes.base import Runtime
+from microkiln.workflows.checking.runtimes.base import Runtime
 
 # Among the inputs of ONNX's integer products: the data's zero point, and the weights with their zero points.
 _PRODUCTS: dict[str, tuple[int | None, tuple[int, ...]]] = {

@@ -14,9 +14,9 @@ from microkiln.compiler.lowering.cache import KernelCache
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.errors import Refusal
 from microkiln.simulator.building.toolchain import Toolchain
-from microkiln.workflows.compiling import chosen_backends, compile_program
+from microkiln.workflows.compiling.models import chosen_backends, compile_program
+from microkiln.workflows.execution.simulate import load_on_host
 from microkiln.workflows.samples import read_samples
-from microkiln.workflows.simulate import load_on_host
 
 
 class CompileEngine(KernelCache):

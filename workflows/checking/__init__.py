@@ -1,0 +1,1 @@
+"""Decides whether a run is right, and explains one that is not."""

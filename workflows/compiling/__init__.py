@@ -1,0 +1,1 @@
+"""From a command's models and options to programs that fit the board."""

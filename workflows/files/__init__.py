@@ -1,0 +1,1 @@
+"""Saves what a command writes, without losing what it reads."""
