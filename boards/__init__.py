@@ -1,7 +1,7 @@
 """Hardware as data."""
 
 from microkiln.boards.board import Board, Memory, Placement
-from microkiln.boards.core import Core, Timing
+from microkiln.boards.core import Core, CoreTiming
 from microkiln.boards.lookup import BoardSource, PlaceOption, all_boards, find_board
 from microkiln.boards.npu import Npu
 
@@ -9,11 +9,11 @@ __all__ = [
     "Board",
     "BoardSource",
     "Core",
+    "CoreTiming",
     "Memory",
     "Npu",
     "PlaceOption",
     "Placement",
-    "Timing",
     "all_boards",
     "find_board",
 ]

@@ -43,7 +43,7 @@ class Memory(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return "w" in self.access
 
 
-class Place(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class PoolChoices(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The memories to try for each pool, in order. None means the board's usual one."""
 
     constants: tuple[str, ...] = ()
@@ -96,7 +96,7 @@ class Board(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     npu: Npu | None = None
     second_core: SecondCore | None = None
     memories: tuple[Memory, ...] = msgspec.field(name="memory", default=())
-    place: Place = Place()
+    place: PoolChoices = PoolChoices()
     boot_block: Literal["rp2040", "rp2350", "esp32-direct"] | None = None  # what its boot ROM looks for
     flash_command: str | None = None  # shown in a project's README, never run
     caveat: str | None = None  # what the real board needs that generated start-up code does not do

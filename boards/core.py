@@ -16,7 +16,7 @@ class DualIssue(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     late_addends: tuple[tuple[str, int], ...]  # cycles after its issue at which one needs its accumulator
 
 
-class Timing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class CoreTiming(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Cycles at zero wait states. Whatever is not named here takes one."""
 
     taken_branch: int  # on top of the instruction
@@ -37,7 +37,7 @@ class Core(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     gcc_fpu: str | None = None
     zig_fpu: str | None = None
     mpu: Literal["armv7-m", "armv8-m"] | None = None  # None where code never makes an unaligned access
-    timing: Timing | None = None
+    timing: CoreTiming | None = None
     stand_in: str | None = None  # the core to build for on unicorn, which cannot run this one's code
 
 

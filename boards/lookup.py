@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeAlias, cast, get_args, get_type_hints
 
 import msgspec
 
-from microkiln.boards.board import Board, Memory, Place, Placement, Platforms, SecondCore
+from microkiln.boards.board import Board, Memory, Placement, Platforms, PoolChoices, SecondCore
 from microkiln.boards.npu import EventLink, Npu
 from microkiln.boards.rules import problems, suggestion
 from microkiln.boards.toml import parse_toml
@@ -31,7 +31,7 @@ _TABLES: dict[str, type[msgspec.Struct]] = {
     "memory": Memory,
     "npu": Npu,
     "npu.event_link": EventLink,
-    "place": Place,
+    "place": PoolChoices,
     "platforms": Platforms,
     "second_core": SecondCore,
 }

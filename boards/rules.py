@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import astuple
 from itertools import combinations
 
-from microkiln.boards.board import Board, Memory, Place, Placement
+from microkiln.boards.board import Board, Memory, Placement, PoolChoices
 from microkiln.boards.core import all_cores
 from microkiln.boards.ethos_u.configs import CONFIGS
 from microkiln.boards.ethos_u.memories import MemoryMode
@@ -24,7 +24,7 @@ def problems(board: Board) -> Iterator[str]:
     if board.core_name not in (cores := all_cores()):
         yield f"`core` is {board.core_name!r}.{suggestion(board.core_name, cores)} The cores are {', '.join(cores)}"
     if board.core.architecture == "host":
-        if board.memories or board.npu or board.place != Place():
+        if board.memories or board.npu or board.place != PoolChoices():
             yield "the `core` host has no `memory`, `npu` or `place`"
         return
     if not board.clock_hz:

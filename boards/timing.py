@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from microkiln.boards import Timing
+from microkiln.boards import CoreTiming
 from microkiln.boards.core import DualIssue
 from microkiln.simulator.emulator.decode import Instruction
 
@@ -12,7 +12,7 @@ _SINGLE = ("ldr", "str", "vldr", "vstr")
 _SHIFTED = re.compile(r", (lsl|lsr|asr|ror) #\d+$")
 
 
-def block_cycles(instructions: Sequence[Instruction], timing: Timing) -> int:
+def block_cycles(instructions: Sequence[Instruction], timing: CoreTiming) -> int:
     """Taken branches and wait states aside. Every register is ready when the run begins."""
     now, after_access, dual = 0, False, timing.dual_issue
     ready: dict[str, int] = {}

@@ -13,7 +13,7 @@ from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.lowering.cache import KernelCache
 from microkiln.compiler.lowering.lower import Lowered, Lowering, after_partition
 from microkiln.compiler.lowering.program import Program
-from microkiln.compiler.memory.external import Resident, house_states
+from microkiln.compiler.memory.external import ExternalBuffer, house_states
 from microkiln.compiler.memory.ordering import order_for_memory
 from microkiln.compiler.passes import optimize
 from microkiln.compiler.passes.base import Sequential
@@ -47,7 +47,7 @@ def compile_graph(
     return Program(prefix, board, used, cpu_backend(backends).name, model_hash, graph, layers, plan, least_ram)
 
 
-def _within_limit(lowering: Lowering, graph: Graph, residents: Sequence[Resident], state_bytes: int) -> Lowered:
+def _within_limit(lowering: Lowering, graph: Graph, residents: Sequence[ExternalBuffer], state_bytes: int) -> Lowered:
     """Under a limit on RAM, kernels with less scratch may fit where the usual ones do not, or faster ones may.
 
     If nothing fits, it gives the smallest.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from microkiln.boards import Board
 from microkiln.errors import CheckFailed, MicrokilnError
-from microkiln.simulator.ethos_u import Region
+from microkiln.simulator.ethos_u import MemoryRegion
 from microkiln.simulator.image import Image
 
 
@@ -33,9 +33,9 @@ class BaseMachine(ABC):
     def _locate(self, failure: CheckFailed) -> CheckFailed:
         return failure if isinstance(failure, _Located) else self.failure(failure.code, failure.message)
 
-    def _npu_bounds(self, buffers: Sequence[Region]) -> list[Region]:
+    def _npu_bounds(self, buffers: Sequence[MemoryRegion]) -> list[MemoryRegion]:
         """The NPU may not leave the variable in which a region starts, nor any of `buffers`."""
-        return [*buffers, *(Region(span.start, len(span)) for span in self.image.variables.values())]
+        return [*buffers, *(MemoryRegion(span.start, len(span)) for span in self.image.variables.values())]
 
     def _on_npu_problem(self, problem: MicrokilnError) -> None:
         self._npu_problem = self._npu_problem or (problem.within(self.layer) if self.layer else problem)

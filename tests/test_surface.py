@@ -22,7 +22,7 @@ from microkiln.workflows.compiling.models import CompilerOptions
 from microkiln.workflows.estimates.results import Estimate, EstimateResult
 from microkiln.workflows.results import RunResult
 from microkiln.workflows.suites.lock import LayerChange, Record
-from microkiln.workflows.suites.schema import Entry, File, Options
+from microkiln.workflows.suites.schema import CaseEntry, Options, SuiteDocument
 from tests.support.environment import ROOT
 from tests.support.npu_graphs import adder
 from tests.support.projects import console_of
@@ -128,8 +128,8 @@ def test_the_options():
 
 def test_the_keys_of_files():
     kinds = {
-        "suite": File,
-        "suite.case": Entry,
+        "suite": SuiteDocument,
+        "suite.case": CaseEntry,
         "suite.case.options": Options,
         "lock": Record,
         "board": microkiln.Board,

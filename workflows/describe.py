@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from microkiln.boards import all_boards
-from microkiln.boards.ethos_u.operations import Kernel
+from microkiln.boards.ethos_u.operations import KernelOp
 from microkiln.compiler.frontends import ModelSource, read
 from microkiln.compiler.frontends.ports import InputShapes
 from microkiln.compiler.frontends.tflite.operators import ETHOS_U
@@ -115,7 +115,7 @@ def _folded(source: SourceOp) -> dict[str, Any]:
 
 def _stream_macs(node: Node) -> int | None:
     try:
-        return sum(step.operation.macs for step in stream_of(node).steps if isinstance(step.operation, Kernel))
+        return sum(step.operation.macs for step in stream_of(node).steps if isinstance(step.operation, KernelOp))
     except MicrokilnError:
         return None  # the disassembly shows why
 

@@ -11,7 +11,7 @@ from itertools import product
 from microkiln.boards.ethos_u.configs import NpuConfig
 from microkiln.boards.ethos_u.geometry import Shape, ceil_div
 from microkiln.boards.ethos_u.memories import Route
-from microkiln.boards.ethos_u.operations import SCALE_RECORD_BYTES, Kernel, Kind
+from microkiln.boards.ethos_u.operations import SCALE_RECORD_BYTES, KernelOp, Kind
 from microkiln.boards.ethos_u.shram import SUB_KERNEL, input_block, is_one_row, jobs_per_block
 from microkiln.boards.ethos_u.traffic import read_traffic, stored_depth, write_traffic
 
@@ -45,7 +45,7 @@ class KernelCycles:
         return self.fill + self.steady + self.drain
 
 
-def kernel_cycles(config: NpuConfig, kernel: Kernel, routes: Mapping[int, Route]) -> KernelCycles:
+def kernel_cycles(config: NpuConfig, kernel: KernelOp, routes: Mapping[int, Route]) -> KernelCycles:
     """`routes` leads from each region that the kernel uses to its memory."""
     ofm, block = kernel.ofm, kernel.block.clipped(kernel.ofm.shape)
     source_block = input_block(config, kernel)
@@ -75,7 +75,7 @@ def kernel_cycles(config: NpuConfig, kernel: Kernel, routes: Mapping[int, Route]
     return KernelCycles(fetch, pace * blocks, min(mac, output) + store, mac * blocks, jobs, bound)
 
 
-def output_cycles_per_element(config: NpuConfig, kernel: Kernel) -> float:
+def output_cycles_per_element(config: NpuConfig, kernel: KernelOp) -> float:
     kind = kernel.kind
     rates: tuple[float, ...]
     if kind.is_elementwise and kernel.ifm.element_bytes == 4:
@@ -92,7 +92,7 @@ def output_cycles_per_element(config: NpuConfig, kernel: Kernel) -> float:
     return max(rates[column], _TABLE[column] if kernel.output.table else 0) / kernel.cores
 
 
-def mac_cycles_per_block(config: NpuConfig, kernel: Kernel) -> float:
+def mac_cycles_per_block(config: NpuConfig, kernel: KernelOp) -> float:
     """The MAC array visits every micro-block of the block once per step, and a step covers a few taps and channels."""
     unit = _micro_block(config, kernel)
     units = kernel.block.clipped(kernel.ofm.shape).tiled(unit)
@@ -118,7 +118,7 @@ def mac_cycles_per_block(config: NpuConfig, kernel: Kernel) -> float:
     return cycles * jobs_per_block(config, kernel) / kernel.cores
 
 
-def _stall(config: NpuConfig, kernel: Kernel) -> int:
+def _stall(config: NpuConfig, kernel: KernelOp) -> int:
     """The cycles that a lone micro-block must wait for its own accumulators between steps."""
     is_wide = kernel.accumulator_bits == 40
     if config.macs == 32:
@@ -130,7 +130,7 @@ def _pieces(taps: int) -> list[int]:
     return [min(SUB_KERNEL, taps - first) for first in range(0, taps, SUB_KERNEL)]
 
 
-def _micro_block(config: NpuConfig, kernel: Kernel) -> Shape:
+def _micro_block(config: NpuConfig, kernel: KernelOp) -> Shape:
     """A one-dimensional convolution of even width lays a 2x2 micro-block out in a row."""
     unit = config.micro_block
     if unit.height == 2 and kernel.kind is Kind.CONV and is_one_row(kernel) and kernel.ofm.shape.width % 2 == 0:

@@ -79,7 +79,7 @@ class FeatureMap:
 
 
 @dataclass(frozen=True)
-class Axis:
+class NpuAxis:
     """How a window moves along rows or along columns. `size` is the dilated size."""
 
     size: int = 1
@@ -101,9 +101,9 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Window:
-    y: Axis = Axis()
-    x: Axis = Axis()
+class NpuWindow:
+    y: NpuAxis = NpuAxis()
+    x: NpuAxis = NpuAxis()
     upscale: Upscale = Upscale.NONE
 
     @property
@@ -126,7 +126,7 @@ class Scale:
 
 
 @dataclass(frozen=True)
-class Operands:
+class BinaryOperands:
     """How a binary operation takes its inputs. A and B are meant after any swap."""
 
     scalar: int | None = None  # in place of a second feature map, less its zero point
@@ -138,7 +138,7 @@ class Operands:
 
 
 @dataclass(frozen=True)
-class OutputStage:
+class NpuOutput:
     rounding: Rounding = Rounding.DOUBLE
     scale: Scale | None = None  # OFM_SCALE, where the operation uses it
     clamp: tuple[int, int] | None = None  # None only for a 32-bit output, which then gets no zero point either
@@ -156,16 +156,16 @@ class ShramLayout:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelOp:
     kind: Kind
     ifm: FeatureMap
     ofm: FeatureMap
     block: Shape
     layout: ShramLayout
-    window: Window = Window()
+    window: NpuWindow = NpuWindow()
     ifm2: FeatureMap | None = None
-    operands: Operands = Operands()
-    output: OutputStage = OutputStage()
+    operands: BinaryOperands = BinaryOperands()
+    output: NpuOutput = NpuOutput()
     weights: tuple[Span, ...] = ()  # one for each core that has output channels
     scales: tuple[Span, ...] = ()
     cores: int = 1
@@ -186,7 +186,7 @@ class Kernel:
 
 
 @dataclass(frozen=True)
-class Transfer:
+class DmaOp:
     """A DMA copy. It reads `source` in one run, and writes `rows` runs like `target`, with `skip` bytes between."""
 
     source: Span
@@ -203,4 +203,4 @@ class Wait:
     remaining: int
 
 
-Operation = Kernel | Transfer | Wait
+Operation = KernelOp | DmaOp | Wait

@@ -6,7 +6,7 @@ From bank 0 up: the output buffer, the input buffers, the accumulators, and the 
 from microkiln.boards.ethos_u.configs import NpuConfig
 from microkiln.boards.ethos_u.fields import Upscale
 from microkiln.boards.ethos_u.geometry import Shape, ceil_div, round_up
-from microkiln.boards.ethos_u.operations import Axis, Kernel, ShramLayout
+from microkiln.boards.ethos_u.operations import KernelOp, NpuAxis, ShramLayout
 
 BANK_BYTES = 1024
 OUTPUT_BANKS = 2
@@ -20,12 +20,12 @@ def table_address(config: NpuConfig, slot: int = 0) -> int:
     return (config.banks - TABLE_BANKS) * BANK_BYTES + slot * TABLE_SLOT_BYTES
 
 
-def destroys_tables(config: NpuConfig, kernel: Kernel) -> bool:
+def destroys_tables(config: NpuConfig, kernel: KernelOp) -> bool:
     """The smallest SHRAM cannot spare the table banks, so an operation without a table works in them."""
     return config.banks == 16 and kernel.output.table is None
 
 
-def usable_banks(config: NpuConfig, kernel: Kernel) -> int:
+def usable_banks(config: NpuConfig, kernel: KernelOp) -> int:
     return config.banks if destroys_tables(config, kernel) else config.banks - TABLE_BANKS
 
 
@@ -35,11 +35,11 @@ def is_valid_block(config: NpuConfig, block: Shape) -> bool:
     )
 
 
-def input_block(config: NpuConfig, kernel: Kernel) -> Shape:
+def input_block(config: NpuConfig, kernel: KernelOp) -> Shape:
     """What one block job holds of the input."""
     window, depth = kernel.window, kernel.ifm.shape.depth
 
-    def extent(axis: Axis, outputs: int, unit: int) -> int:
+    def extent(axis: NpuAxis, outputs: int, unit: int) -> int:
         reach = (outputs - 1) * axis.stride + min(axis.size, SUB_KERNEL) + (window.upscale is Upscale.REPEAT)
         return round_up(ceil_div(reach, window.zoom), unit)
 
@@ -56,24 +56,24 @@ def input_block(config: NpuConfig, kernel: Kernel) -> Shape:
     )
 
 
-def jobs_per_block(config: NpuConfig, kernel: Kernel) -> int:
+def jobs_per_block(config: NpuConfig, kernel: KernelOp) -> int:
     """A block that sums channels takes a job for each input block."""
     return ceil_div(kernel.ifm.shape.depth, input_block(config, kernel).depth) if kernel.kind.sums_channels else 1
 
 
-def is_one_row(kernel: Kernel) -> bool:
+def is_one_row(kernel: KernelOp) -> bool:
     """Whether the operation is one-dimensional, so that a micro-block of two rows needs only one."""
     return kernel.ofm.shape.height == 1 and kernel.window.y.size == 1
 
 
-def input_banks(config: NpuConfig, kernel: Kernel) -> int:
+def input_banks(config: NpuConfig, kernel: KernelOp) -> int:
     """The banks for one input. A second feature map takes as many again."""
     block, size = input_block(config, kernel), kernel.ifm.element_bytes
     granule = config.granules.input_32 if size == 4 else config.granules.input
     return _double_buffered(block.area * round_up(block.depth * size, 8), granule)
 
 
-def accumulator_banks(config: NpuConfig, kernel: Kernel) -> int:
+def accumulator_banks(config: NpuConfig, kernel: KernelOp) -> int:
     if kernel.kind.is_elementwise:
         return 0
     height = 1 if is_one_row(kernel) and config.micro_block.height == 2 else kernel.block.height
@@ -82,7 +82,7 @@ def accumulator_banks(config: NpuConfig, kernel: Kernel) -> int:
     return _double_buffered(count * kernel.accumulator_bits // 8, granule)
 
 
-def plan_layout(config: NpuConfig, kernel: Kernel) -> ShramLayout | None:
+def plan_layout(config: NpuConfig, kernel: KernelOp) -> ShramLayout | None:
     """A layout for the kernel's block, whatever layout it has now, or None if the block does not fit."""
     banks = input_banks(config, kernel)
     accumulator_start = usable_banks(config, kernel) - accumulator_banks(config, kernel)

@@ -9,7 +9,7 @@ from math import ceil
 from microkiln.boards.ethos_u.configs import NpuConfig
 from microkiln.boards.ethos_u.cycles import kernel_cycles
 from microkiln.boards.ethos_u.memories import PORTS, Route
-from microkiln.boards.ethos_u.operations import Kernel, Operation, Transfer
+from microkiln.boards.ethos_u.operations import DmaOp, KernelOp, Operation
 from microkiln.boards.ethos_u.traffic import Traffic, kernel_traffic, transfer_traffic
 
 _COMMANDS = -1  # stands in for a region in the traffic of fetching commands
@@ -27,7 +27,7 @@ class OperationTiming:
 
 
 @dataclass(frozen=True)
-class Timing:
+class StreamTiming:
     """In NPU clocks. Beats are by port."""
 
     config: NpuConfig
@@ -85,9 +85,9 @@ class Timeline:
     def issue(self, offset: int, operation: Operation) -> None:
         """`offset` is that of the command which starts the operation."""
         self.fetch_commands(offset + 4)
-        if isinstance(operation, Kernel):
+        if isinstance(operation, KernelOp):
             self._kernel(offset, operation)
-        elif isinstance(operation, Transfer):
+        elif isinstance(operation, DmaOp):
             self._transfer(offset, operation)
         else:
             self._wait(self.transfer_ends if operation.for_transfers else self.kernel_ends, operation.remaining)
@@ -107,7 +107,7 @@ class Timeline:
         if remaining < len(ends):
             self._now = max(self._now, ends[-1 - remaining])
 
-    def _kernel(self, offset: int, kernel: Kernel) -> None:
+    def _kernel(self, offset: int, kernel: KernelOp) -> None:
         self._wait(self.kernel_ends, self._config.kernels_in_flight - 1)
         cycles, previous_end = kernel_cycles(self._config, kernel, self._routes), self.kernel_ends[-1]
         # The first blocks can be fetched and computed while the previous operation drains. But BLOCKDEP lets only
@@ -124,7 +124,7 @@ class Timeline:
         self.kernel_ends.append(end)
         self._record(offset, kernel.kind.name, start, end, kernel.macs, port if moved > computed else cycles.bound)
 
-    def _transfer(self, offset: int, transfer: Transfer) -> None:
+    def _transfer(self, offset: int, transfer: DmaOp) -> None:
         self._wait(self.transfer_ends, self._config.transfers_in_flight - 1)
         latency = self._routes[transfer.source.region].timing.read_latency
         start = max(self._now + latency, self.transfer_ends[-1])
@@ -134,14 +134,14 @@ class Timeline:
         self.transfer_ends.append(moved)
         self._record(offset, "DMA", self._now, moved, 0, port)
 
-    def result(self) -> Timing:
+    def result(self) -> StreamTiming:
         reads, writes = (tuple(self._beats[port, is_write] for port in range(PORTS)) for is_write in (False, True))
         total = self._end if self.operations else self._now
         active = reached = 0
         for operation in sorted(self.operations, key=lambda operation: operation.start):
             active += max(0, operation.end - max(operation.start, reached))
             reached = max(reached, operation.end)
-        return Timing(self._config, tuple(self.operations), total, active, ceil(self._mac_cycles), reads, writes)
+        return StreamTiming(self._config, tuple(self.operations), total, active, ceil(self._mac_cycles), reads, writes)
 
     def _move(self, traffic: list[Traffic], start: int) -> tuple[int, str]:
         """When the traffic is through, and the name of the port that took longest."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from microkiln.boards.ethos_u.configs import NpuConfig
 from microkiln.boards.ethos_u.geometry import Shape, ceil_div, round_up
 from microkiln.boards.ethos_u.memories import MemoryTiming
-from microkiln.boards.ethos_u.operations import BRICK_DEPTH, SHRAM, FeatureMap, Kernel, Span, Transfer
+from microkiln.boards.ethos_u.operations import BRICK_DEPTH, SHRAM, DmaOp, FeatureMap, KernelOp, Span
 from microkiln.boards.ethos_u.shram import SUB_KERNEL, input_block
 
 
@@ -40,7 +40,7 @@ def read_traffic(feature_map: FeatureMap, block: Shape, elements: int) -> Traffi
     return Traffic(feature_map.region, False, elements * feature_map.element_bytes, run * feature_map.element_bytes)
 
 
-def write_traffic(kernel: Kernel, elements: int) -> Traffic:
+def write_traffic(kernel: KernelOp, elements: int) -> Traffic:
     """Results leave each core a brick at a time, so only bricks and shallow maps make long runs."""
     ofm, block = kernel.ofm, kernel.block
     if ofm.bricks:
@@ -56,7 +56,7 @@ def stored_depth(feature_map: FeatureMap, depth: int) -> int:
     return round_up(depth, BRICK_DEPTH) if feature_map.bricks else depth
 
 
-def kernel_traffic(config: NpuConfig, kernel: Kernel) -> list[Traffic]:
+def kernel_traffic(config: NpuConfig, kernel: KernelOp) -> list[Traffic]:
     """Nothing is kept between blocks: each fetches its own input, and each position all the weights."""
     ifm, ofm, window = kernel.ifm, kernel.ofm, kernel.window
     block = input_block(config, kernel)
@@ -77,6 +77,6 @@ def kernel_traffic(config: NpuConfig, kernel: Kernel) -> list[Traffic]:
     return traffic + [Traffic(span.region, False, span.length * blocks.area) for span in kernel.weights + kernel.scales]
 
 
-def transfer_traffic(transfer: Transfer) -> list[Traffic]:
+def transfer_traffic(transfer: DmaOp) -> list[Traffic]:
     ends: list[tuple[Span, bool]] = [(transfer.source, False), (transfer.target, True)]
     return [Traffic(span.region, is_write, transfer.source.length) for span, is_write in ends if span.region != SHRAM]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from microkiln.boards.ethos_u.configs import NpuConfig
 from microkiln.boards.ethos_u.geometry import ceil_div, round_up
-from microkiln.boards.ethos_u.operations import Kernel, Kind
+from microkiln.boards.ethos_u.operations import KernelOp, Kind
 from microkiln.boards.ethos_u.shram import SUB_KERNEL
 
 INPUT_GROUP = 8
@@ -28,7 +28,7 @@ class WeightOrder:
     wide_input: bool
 
     @staticmethod
-    def of(config: NpuConfig, kernel: Kernel, core: int = 0) -> "WeightOrder":
+    def of(config: NpuConfig, kernel: KernelOp, core: int = 0) -> "WeightOrder":
         """With two cores, the first has the even output channels and the second the odd ones."""
         y, x, depthwise = kernel.window.y, kernel.window.x, kernel.kind is Kind.DEPTHWISE
         channels = ceil_div(kernel.ofm.shape.depth - core, kernel.cores)

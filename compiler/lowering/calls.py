@@ -15,7 +15,7 @@ Store = Callable[[str, Array, int], Place]  # keeps a constant, given its role, 
 
 
 @dataclass(frozen=True)
-class Call(Template):
+class LayerCall(Template):
     path = "model/layer.c.j2"
     title: str
     types: str
@@ -49,7 +49,7 @@ class Calls:
         # As words, so that it is aligned for its element type.
         return self._store("tensor", np.frombuffer(raw + bytes(-len(raw) % word if raw else word), f"<u{word}"), 1)
 
-    def call(self, layer: Layer, kernel: Kernel, name: Function | str) -> Call:
+    def call(self, layer: Layer, kernel: Kernel, name: Function | str) -> LayerCall:
         plan, inputs, outputs = self._plan, [], []
         if kernel.layout:
             pools = [Place("arena"), *[Place("fast")] * bool(kernel.layout.fast_bytes)]
@@ -62,7 +62,7 @@ class Calls:
         used = [*(place for place, _ in (*inputs, *outputs)), *constants, *pools]
         pointers = {each.pointer: each for each in used if not (each.is_const and self._is_global)}
         sides = (", ".join(str(tensor.type) for tensor in side) for side in (layer.operands, layer.outputs))
-        return Call(
+        return LayerCall(
             layer.title,
             " to ".join(sides),
             layer.output.name,

@@ -10,13 +10,13 @@ from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.lowering.calls import Call, Calls
-from microkiln.compiler.memory.external import Resident
+from microkiln.compiler.lowering.calls import Calls, LayerCall
+from microkiln.compiler.memory.external import ExternalBuffer
 from microkiln.compiler.memory.plan import MemoryPlan, Place
 from microkiln.compiler.ops.control import MAX_STEPS, Control, While
 from microkiln.templates import Template
 
-Planner = Callable[[Graph, Sequence[Resident]], tuple[Sequence[Layer], MemoryPlan]]
+Planner = Callable[[Graph, Sequence[ExternalBuffer]], tuple[Sequence[Layer], MemoryPlan]]
 _FRAME_BYTES = 192  # of the two functions that each level adds, with 16 more for each operand
 
 
@@ -24,7 +24,7 @@ _FRAME_BYTES = 192  # of the two functions that each level adds, with 16 more fo
 class _Part:
     """One graph: its layers' functions, and where its result lies if it is a condition."""
 
-    steps: tuple[tuple[Function, Call], ...]
+    steps: tuple[tuple[Function, LayerCall], ...]
     result: Place | None
 
 
@@ -58,7 +58,7 @@ def lower_control(region: Region, optimize: Callable[[Graph], Graph], plan: Plan
         graph, is_condition = optimize(source), isinstance(op, While) and source is op.condition
         before = {home: port.tensor for home, port in zip(homes, graph.inputs, strict=True)}
         after = {} if is_condition else {home: port.tensor for home, port in zip(results, graph.outputs, strict=True)}
-        residents = [Resident(home, before.get(home), after.get(home)) for home in before | after]
+        residents = [ExternalBuffer(home, before.get(home), after.get(home)) for home in before | after]
         layers, memory = plan(replace(graph, inputs=(), outputs=graph.outputs * is_condition), residents)
         calls = Calls(layers, memory, store, is_global=False)
         steps = [calls.call(layer, layer.kernel, layer.kernel.entry) for layer in layers if layer.kernel]

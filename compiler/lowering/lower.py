@@ -18,7 +18,7 @@ from microkiln.compiler.lowering.control import lower_control
 from microkiln.compiler.lowering.partition import partition, transform_region
 from microkiln.compiler.memory.checker import check_plan
 from microkiln.compiler.memory.donation import Spending
-from microkiln.compiler.memory.external import Resident, with_transfers
+from microkiln.compiler.memory.external import ExternalBuffer, with_transfers
 from microkiln.compiler.memory.plan import MemoryPlan
 from microkiln.compiler.memory.search import arrange
 from microkiln.compiler.memory.views import without_copies
@@ -46,7 +46,7 @@ class Lowering:
     goal: Goal
 
     def lower(
-        self, graph: Graph, residents: Sequence[Resident], state_bytes: int = 0, *, is_nested: bool = False
+        self, graph: Graph, residents: Sequence[ExternalBuffer], state_bytes: int = 0, *, is_nested: bool = False
     ) -> Lowered:
         graph, homes = with_transfers(graph, residents)
         layers = self._layers(graph)

@@ -43,7 +43,7 @@ class Overlap:
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class Cascade:
     """One way to run some consecutive layers."""
 
     layers: range
@@ -71,12 +71,12 @@ class StageFinder:
         walks = zip(layer.operands, kernel.inputs, strict=True)
         return [(tensor, walk, Reach.of(walk, kernel.rows, row_bytes)) for tensor, walk in walks]
 
-    def single(self, layer: Layer) -> Iterator[Stage]:
+    def single(self, layer: Layer) -> Iterator[Cascade]:
         """The first runs it whole, beside its input."""
         step = layer.index
         span, outputs = range(step, step + 1), [self.buffers[t].size for t in layer.outputs if t in self.buffers]
         size = self.live[step] + sum(outputs) + layer.scratch_bytes if layer.walks_rows else 0
-        yield Stage(span, size)
+        yield Cascade(span, size)
         if not (layer.kernel and (spent := self._spent(span))):
             return
         tensor, reaches = spent
@@ -85,12 +85,12 @@ class StageFinder:
         reach, output = reaches[0][1], layer.output
         if layer.kernel.in_place and (tensor.type.nbytes, tensor.type.size) == (output.type.nbytes, output.type.size):
             overlap = Overlap(tensor, output, output.type.nbytes, output.type.nbytes, in_place=True)
-            yield Stage(span, size - overlap.saving, 0, overlap)
+            yield Cascade(span, size - overlap.saving, 0, overlap)
             return
         for strip in (1 << bit for bit in range((reach.rows - 1).bit_length())):
             overlap = Overlap(tensor, output, *reach.leads(strip), reach=reach, grain=_grain(layer))
             ways = (np.array(reach.ends(distance, overlap.grain)) for distance in (-overlap.below, overlap.above))
-            yield Stage(span, size - overlap.saving, max(_extra_cycles(layer, ends) for ends in ways), overlap)
+            yield Cascade(span, size - overlap.saving, max(_extra_cycles(layer, ends) for ends in ways), overlap)
 
     def _spent(self, span: range) -> tuple[Tensor, list[tuple[int, Reach]]] | None:
         """The largest input that nothing needs after these layers, and those of them that read it."""
@@ -101,7 +101,7 @@ class StageFinder:
         buffer, tensor = max(spent, key=lambda pair: pair[0].size)
         return tensor, [(step, reach) for each, _, step, reach in reads if each is buffer]
 
-    def chains(self, start: int, pace: int, smallest: Sequence[int]) -> Iterator[Stage]:
+    def chains(self, start: int, pace: int, smallest: Sequence[int]) -> Iterator[Cascade]:
         """Those from that layer on which beat `smallest`, the least that each layer takes alone."""
         if not self.walks[start] or (first_rows := self.walks[start][0][2].rows) <= pace:
             return
@@ -121,7 +121,7 @@ class StageFinder:
             overlap = self._chain_overlap(span, ends) if layer.output in kept else None
             size -= overlap.saving if overlap else 0
             if size < max(smallest[start : step + 1]):
-                yield Stage(span, size, chain.cycles, overlap, rings, list(ends.values()))
+                yield Cascade(span, size, chain.cycles, overlap, rings, list(ends.values()))
 
     def _chain_overlap(self, span: range, ends: Mapping[Tensor, Array]) -> Overlap | None:
         if not (spent := self._spent(span)):

@@ -9,15 +9,15 @@ import numpy as np
 from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.memory.cascades import MAX_CHAIN, Stage, StageFinder
+from microkiln.compiler.memory.cascades import MAX_CHAIN, Cascade, StageFinder
 
 _PACES = (1, 2, 4)  # rows of a chain's first layer in each turn
 _STEP = 0.97  # between the sizes that are offered
 
 
 @dataclass(frozen=True)
-class Staging:
-    stages: Sequence[Stage] = ()
+class Cascading:
+    stages: Sequence[Cascade] = ()
 
     @cached_property
     def size(self) -> int:
@@ -33,7 +33,7 @@ class Staging:
         return sum(80 * len(stage.layers) for stage in self.stages if stage.cycles)
 
 
-def stagings(graph: Graph, layers: Sequence[Layer], homes: Container[Tensor]) -> list[Staging]:
+def stagings(graph: Graph, layers: Sequence[Layer], homes: Container[Tensor]) -> list[Cascading]:
     """From the fastest to the smallest, each the fastest for its size."""
     finder = StageFinder(graph, layers, homes)
     options = [list(finder.single(layer)) for layer in layers]
@@ -52,9 +52,9 @@ def stagings(graph: Graph, layers: Sequence[Layer], homes: Container[Tensor]) ->
     return found
 
 
-def _fastest(options: Sequence[Sequence[Stage]], size: int) -> Staging:
+def _fastest(options: Sequence[Sequence[Cascade]], size: int) -> Cascading:
     cycles = [0.0] * (len(options) + 1)
-    best: dict[int, Stage] = {}
+    best: dict[int, Cascade] = {}
     for index in reversed(range(len(options))):
         fitting = [(s.cycles + cycles[s.layers.stop], s.size, s) for s in options[index] if s.size <= size]
         cycles[index], _, best[index] = min(fitting, key=lambda each: each[:2], default=(np.inf, 0, options[index][0]))
@@ -62,4 +62,4 @@ def _fastest(options: Sequence[Sequence[Stage]], size: int) -> Staging:
     while index < len(options):
         stages.append(best[index])
         index = best[index].layers.stop
-    return Staging(stages)
+    return Cascading(stages)

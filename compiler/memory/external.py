@@ -13,22 +13,24 @@ _MARK_BYTES = 4  # at the start of the state, by which a run knows that it was r
 
 
 @dataclass(frozen=True)
-class Resident:
+class ExternalBuffer:
     home: Place
     before: Tensor | None  # what is there when the graph starts
     after: Tensor | None  # what is to be there when it ends
 
 
-def house_states(graph: Graph) -> tuple[list[Resident], int]:
+def house_states(graph: Graph) -> tuple[list[ExternalBuffer], int]:
     """Also the size of the state."""
     residents, end = [], _MARK_BYTES
     for state in graph.states:
-        residents.append(Resident(Place("state", aligned(end, alignment_of(state.before))), state.before, state.after))
+        residents.append(
+            ExternalBuffer(Place("state", aligned(end, alignment_of(state.before))), state.before, state.after)
+        )
         end = residents[-1].home.offset + state.before.type.nbytes
     return residents, aligned(end, STATE_ALIGN) if residents else 0
 
 
-def with_transfers(graph: Graph, residents: Sequence[Resident]) -> tuple[Graph, dict[Tensor, Place]]:
+def with_transfers(graph: Graph, residents: Sequence[ExternalBuffer]) -> tuple[Graph, dict[Tensor, Place]]:
     """Copies each value in as late as can be, and out as early, so that no backend has to know of homes. Most of the
     copies go again once the layers are known."""
     homes: dict[Tensor, Place] = {}

@@ -8,8 +8,8 @@ from microkiln.compiler.interface.kernel import Schedule
 from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.memory.cascades import Stage
-from microkiln.compiler.memory.cascading import Staging
+from microkiln.compiler.memory.cascades import Cascade
+from microkiln.compiler.memory.cascading import Cascading
 from microkiln.compiler.memory.lifetimes import Buffer, tensor_buffers
 from microkiln.compiler.memory.packing import Offsets, pack, top
 from microkiln.compiler.memory.plan import ARENA_ALIGN, SCRATCH_ALIGN, Block, MemoryPlan, Place, Strips, aligned
@@ -17,7 +17,12 @@ from microkiln.errors import Refusal
 
 
 def plan_memory(
-    graph: Graph, layers: Sequence[Layer], homes: Mapping[Tensor, Place], staging: Staging, least: int, cache_line: int
+    graph: Graph,
+    layers: Sequence[Layer],
+    homes: Mapping[Tensor, Place],
+    staging: Cascading,
+    least: int,
+    cache_line: int,
 ) -> MemoryPlan:
     """Pools are whole cache lines, so that maintaining the cache for them touches nothing else. `least` is the size
     to aim for."""
@@ -52,7 +57,7 @@ def plan_memory(
 
 
 def _chain(
-    stage: Stage, layers: Sequence[Layer], tensors: dict[Tensor, Buffer], scratch: dict[Layer, Buffer]
+    stage: Cascade, layers: Sequence[Layer], tensors: dict[Tensor, Buffer], scratch: dict[Layer, Buffer]
 ) -> Buffer:
     """Whatever its layers touch is live throughout. One buffer holds its rings, and the scratch that they share."""
     first, last, members = stage.layers[0], stage.layers[-1], layers[stage.layers.start : stage.layers.stop]
@@ -69,7 +74,7 @@ def _chain(
     return working
 
 
-def _strips(stage: Stage, tensors: Mapping[Tensor, Buffer], offsets: Offsets) -> Iterator[Strips]:
+def _strips(stage: Cascade, tensors: Mapping[Tensor, Buffer], offsets: Offsets) -> Iterator[Strips]:
     """A single layer's are as long as the distance that it was given allows."""
     if stage.rings:
         yield Strips(stage.layers, tuple(dict.fromkeys(map(tuple, np.stack(stage.ends, 1).tolist()))))

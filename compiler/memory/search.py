@@ -10,7 +10,7 @@ from microkiln.compiler.interface.kernel import Schedule
 from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.memory.cascading import Staging, stagings
+from microkiln.compiler.memory.cascading import Cascading, stagings
 from microkiln.compiler.memory.lifetimes import live_bytes, tensor_buffers
 from microkiln.compiler.memory.plan import MemoryPlan, Place
 from microkiln.compiler.memory.planner import plan_memory
@@ -113,7 +113,7 @@ def _fits(sizes: _Pools, board: Board, overhead: int, state_bytes: int) -> bool:
 def _candidates(
     graph: Graph, layers: Sequence[Layer], homes: Mapping[Tensor, Place], board: Board, goal: Goal
 ) -> Iterator[Arrangement]:
-    ways = stagings(graph, layers, homes) if goal.shares_memory else [Staging()]
+    ways = stagings(graph, layers, homes) if goal.shares_memory else [Cascading()]
     buffers, on_cpu = tensor_buffers(graph, layers, homes), sum(map(_rough_cycles, layers))
     live = live_bytes(buffers.values(), len(layers))
     ports = max(live[-1], sum(port.tensor.type.nbytes for port in graph.inputs))
@@ -124,7 +124,7 @@ def _candidates(
     }
 
     def arrangement(
-        scheduled: Sequence[Layer], chosen: Mapping[Layer, Schedule], staging: Staging, arena: int
+        scheduled: Sequence[Layer], chosen: Mapping[Layer, Schedule], staging: Cascading, arena: int
     ) -> Arrangement:
         return Arrangement(
             scheduled,

@@ -8,12 +8,12 @@ from microkiln.compiler.ir.tensor import Shape, Tensor, derived_name
 from microkiln.compiler.ir.verifier import verify_node
 from microkiln.compiler.ops import OPERATORS, EthosU, Reshape
 from microkiln.compiler.patterns import Expression, Match
-from microkiln.compiler.patterns.language import Call, Either
+from microkiln.compiler.patterns.language import Either, OperatorCall
 
 
 def is_any(kinds: type | tuple[type, ...], *inputs: Expression) -> Expression:
     """Matches the built-in operators of those classes, on these inputs if any are given."""
-    return Either(tuple(Call(name, inputs or None) for name, op in OPERATORS.items() if issubclass(op, kinds)))
+    return Either(tuple(OperatorCall(name, inputs or None) for name, op in OPERATORS.items() if issubclass(op, kinds)))
 
 
 def like(tensor: Tensor, shape: Shape) -> Tensor:

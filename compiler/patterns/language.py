@@ -62,16 +62,16 @@ class Expression(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Call(Expression):
+class OperatorCall(Expression):
     """An operator's output. Call it with an expression per input, or leave the inputs open."""
 
     name: str
     arguments: tuple[Expression, ...] | None = None
 
-    def __call__(self, *arguments: Expression) -> "Call":
+    def __call__(self, *arguments: Expression) -> "OperatorCall":
         if not all(isinstance(argument, Expression) for argument in arguments):
             raise TypeError(f"the inputs of {self.name} must be expressions such as wildcard(), not {arguments}")
-        return Call(self.name, arguments)
+        return OperatorCall(self.name, arguments)
 
     def mistakes(self, attributes: Collection[str] = ()) -> Iterator[str]:
         kinds = {kind.name: kind for kind in _subclasses(Operator) if hasattr(kind, "name")}
@@ -144,9 +144,9 @@ class Where(Expression):
             yield from self.inner.bind(tensor, graph, bound)
 
 
-def is_op(name: str) -> Call:
+def is_op(name: str) -> OperatorCall:
     """`name` is the operator's name in TensorFlow Lite, such as CONV_2D."""
-    return Call(name)
+    return OperatorCall(name)
 
 
 def wildcard() -> Expression:

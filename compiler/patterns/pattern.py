@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.patterns.language import Bindings, Call, Expression
+from microkiln.compiler.patterns.language import Bindings, Expression, OperatorCall
 from microkiln.errors import Refusal
 
 
@@ -55,7 +55,7 @@ class Pattern:
         return refused
 
     def _assemble(self, bindings: Bindings, graph: Graph) -> Match:
-        nodes = (graph.producers[tensor] for part, tensor in bindings.items() if isinstance(part, Call))
+        nodes = (graph.producers[tensor] for part, tensor in bindings.items() if isinstance(part, OperatorCall))
         annotated = {name: bindings[part] for name, part in self.annotations.items() if part in bindings}
         return Match(graph, tuple(sorted(set(nodes), key=graph.positions.__getitem__)), annotated)
 

@@ -12,7 +12,7 @@ from microkiln.compiler.interface.kernel import COMMANDS, Function, Kernel
 from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.graph import Port
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.lowering.calls import Call, Calls
+from microkiln.compiler.lowering.calls import Calls, LayerCall
 from microkiln.compiler.lowering.lower import is_on_npu
 from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.memory.external import house_states
@@ -68,7 +68,7 @@ class _Source(Template):
     outputs: tuple[_Port, ...]
     constants: tuple[_Constant, ...]
     functions: tuple[str, ...]
-    calls: Mapping[int, Call]  # by layer
+    calls: Mapping[int, LayerCall]  # by layer
     resets: tuple[_Reset, ...]
     state_mark: int
 
@@ -161,7 +161,7 @@ class _Emitter:
             )
         return {file: template.render() for file, template in templates.items()} | needed
 
-    def call(self, layer: Layer, kernel: Kernel) -> Call:
+    def call(self, layer: Layer, kernel: Kernel) -> LayerCall:
         self.owner = self.program.symbol(layer)
         return self.calls.call(layer, kernel, self.names[kernel.entry])
 

@@ -12,11 +12,11 @@ from microkiln.simulator.devices import dwt
 from microkiln.simulator.devices.event_links import EventLinks
 from microkiln.simulator.devices.nvic import PAGE, PAGE_BYTES, SYSTICK, Nvic
 from microkiln.simulator.devices.uart import Uart
-from microkiln.simulator.ethos_u import EthosU, NpuMemory, Region
+from microkiln.simulator.ethos_u import MemoryRegion, NpuDevice, NpuMemory
 
 
 @dataclass(frozen=True)
-class Window:
+class RegisterWindow:
     """Registers in the address space. Both functions take an offset and a size in bytes first."""
 
     address: int
@@ -54,19 +54,19 @@ class Peripherals:
         board: Board,
         bus: Bus,
         console: Callable[[bytes], None],
-        buffers: Sequence[Region],
+        buffers: Sequence[MemoryRegion],
         on_npu_problem: Callable[[MicrokilnError], None],
         devices: Sequence[DeviceModel],
     ) -> None:
         self.nvic = Nvic(board.vector_address)
-        self.npu: EthosU | None = None
+        self.npu: NpuDevice | None = None
         self._links: EventLinks | None = None
         self._board, self._now = board, 0
         self._devices = [] if board.uart is None else [_Attached(Uart(console), board.uart)]
         if board.core.architecture == "arm":
             self._devices.append(_Attached(dwt.Dwt(), dwt.ADDRESS))
         if npu := board.npu:
-            self.npu = EthosU(npu.config, bus, list(npu_memories(board)), buffers, on_npu_problem)
+            self.npu = NpuDevice(npu.config, bus, list(npu_memories(board)), buffers, on_npu_problem)
             speed = Fraction(npu.clock_hz, board.clock_hz or npu.clock_hz)
             self._links = EventLinks(npu.event_link, self.nvic) if npu.event_link else None
             interrupt = None if self._links else npu.interrupt
@@ -80,16 +80,16 @@ class Peripherals:
                 _Attached(device, int(device.address), device.interrupt_number, speed, narrowest_access=4)
             )
 
-    def windows(self) -> Iterator[Window]:
+    def windows(self) -> Iterator[RegisterWindow]:
         if self._board.core.architecture == "arm":
-            yield Window(PAGE, PAGE_BYTES, self.nvic.read, self.nvic.write)
+            yield RegisterWindow(PAGE, PAGE_BYTES, self.nvic.read, self.nvic.write)
         if self._links:
             for address in self._board.aliases(self._links.page):
-                yield Window(address, PAGE_BYTES, self._links.read, self._links.write)
+                yield RegisterWindow(address, PAGE_BYTES, self._links.read, self._links.write)
         for attached in self._devices:
             is_private = attached.address == dwt.ADDRESS  # to the core, so it has no alias
             for address in [attached.address] if is_private else self._board.aliases(attached.address):
-                yield Window(address, attached.device.size, attached.read, attached.write)
+                yield RegisterWindow(address, attached.device.size, attached.read, attached.write)
 
     def advance_to(self, now: int) -> None:
         """Lets the time pass up to that cycle of the core, and passes the interrupt lines on."""

@@ -17,11 +17,11 @@ _PAINT = b"\xa5"
 _REACH = 1 << 20  # how far from the arena memory is watched
 
 
-class Trespass(CheckFailed):
+class OutOfBounds(CheckFailed):
     """It names the layer only if each was checked."""
 
 
-class Fences:
+class Guards:
     """`guarded` is the arena with a guard on each side. The stack must be lowest in the board's RAM."""
 
     def __init__(
@@ -34,7 +34,7 @@ class Fences:
         stack_bound: int | None,
         checks_steps: bool,
     ) -> None:
-        self.breach: Trespass | None = None
+        self.breach: OutOfBounds | None = None
         self._machine, self._entry, self._bound, self._checks_steps = machine, entry, stack_bound, checks_steps
         self._arena = range(guarded.start + guard_bytes, guarded.stop - guard_bytes)
         home = next(each for each in machine.board.memories if 0 <= guarded.start - each.address < each.size)
@@ -65,12 +65,12 @@ class Fences:
             if (now := self._read(span)) != before:
                 address = span[int((np.frombuffer(now, np.uint8) != np.frombuffer(before, np.uint8)).argmax())]
                 place = f"at offset {address - self._arena.start:,} of its {len(self._arena):,} bytes"
-                self.breach = Trespass("fault", f"{self._entry} wrote outside its arena {where}, {place}")
+                self.breach = OutOfBounds("fault", f"{self._entry} wrote outside its arena {where}, {place}")
                 raise self.breach
         used = len(self._read(self._stack).lstrip(_PAINT))
         if self._bound is not None and used > self._bound:
             what = f"took {used:,} bytes of stack, beyond its stated {self._bound:,}"
-            self.breach = Trespass("stack-bound", f"{self._entry} {what}, {where}")
+            self.breach = OutOfBounds("stack-bound", f"{self._entry} {what}, {where}")
             raise self.breach
         return used
 

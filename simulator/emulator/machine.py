@@ -20,7 +20,7 @@ from microkiln.simulator.emulator.memory_map import MemoryMap
 from microkiln.simulator.emulator.processors import BREAKPOINT, processor_for
 from microkiln.simulator.emulator.scheduler import Scheduler
 from microkiln.simulator.emulator.semihosting import Exit, Semihost, UnknownCall
-from microkiln.simulator.ethos_u import EthosU, Job, Region
+from microkiln.simulator.ethos_u import Job, MemoryRegion, NpuDevice
 from microkiln.simulator.image import Image
 
 _BAD_ACCESSES = {
@@ -41,7 +41,7 @@ class Machine(BaseMachine):
         semihost: Semihost,
         *,
         protect_flash: bool = False,
-        buffers: Sequence[Region] = (),
+        buffers: Sequence[MemoryRegion] = (),
         devices: Sequence[DeviceModel] = (),
     ) -> None:
         super().__init__(board, image)
@@ -88,7 +88,7 @@ class Machine(BaseMachine):
         return self._peripherals.nvic
 
     @property
-    def npu(self) -> EthosU | None:
+    def npu(self) -> NpuDevice | None:
         return self._peripherals.npu
 
     @property

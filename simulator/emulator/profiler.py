@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from microkiln.errors import InternalError
-from microkiln.simulator.emulator.guards import Fences
+from microkiln.simulator.emulator.guards import Guards
 from microkiln.simulator.emulator.machine import Machine
 from microkiln.simulator.ethos_u import Job
 
 
 @dataclass(frozen=True)
-class Step:
+class LayerFunction:
     symbol: str
     label: str
     instruction_limit: int  # past which it is taken to be in an endless loop
@@ -33,7 +33,12 @@ class Profile:
 
 class Profiler:
     def __init__(
-        self, machine: Machine, entry: str, steps: Sequence[Step], fences: Fences, on_return: Callable[[int], None]
+        self,
+        machine: Machine,
+        entry: str,
+        steps: Sequence[LayerFunction],
+        fences: Guards,
+        on_return: Callable[[int], None],
     ) -> None:
         """A step may be entered many times in a call. `on_return` is told how many calls are done."""
         self._fences = fences

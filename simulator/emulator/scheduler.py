@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from microkiln.errors import CheckFailed
-from microkiln.simulator.devices.peripherals import Peripherals, Window
+from microkiln.simulator.devices.peripherals import Peripherals, RegisterWindow
 from microkiln.simulator.emulator.counter import Counter
 from microkiln.simulator.emulator.decode import Instruction
 from microkiln.simulator.emulator.exceptions import ENTRY_CYCLES, RETURN_CYCLES, Exceptions
@@ -41,11 +41,11 @@ class Scheduler:
             self._counter.watch(first.address, self._look_after_this_block)
         self._hints[first.address] = next((hint for hint in _HINTS if names[-1].startswith(hint)), "")
 
-    def read(self, offset: int, size: int, window: Window) -> int:
+    def read(self, offset: int, size: int, window: RegisterWindow) -> int:
         self._look_after_this_block()
         return window.read(offset, size)
 
-    def write(self, offset: int, size: int, value: int, window: Window) -> None:
+    def write(self, offset: int, size: int, value: int, window: RegisterWindow) -> None:
         self._look_after_this_block()
         window.write(offset, size, value)
 

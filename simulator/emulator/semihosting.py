@@ -11,7 +11,7 @@ _FAILED = -1
 _MAX_STRING = 1 << 16
 
 
-class Memory(Protocol):
+class GuestMemory(Protocol):
     def read(self, address: int, size: int) -> bytes: ...
 
     def write(self, address: int, data: bytes) -> None: ...
@@ -40,7 +40,7 @@ class Semihost:
         if self._echo:
             self._echo(text)
 
-    def call(self, operation: int, argument: int, memory: Memory) -> int:
+    def call(self, operation: int, argument: int, memory: GuestMemory) -> int:
         def words(count: int) -> tuple[int, ...]:
             return struct.unpack(f"<{count}I", memory.read(argument, 4 * count))
 
@@ -101,7 +101,7 @@ class Semihost:
         return len(self._open) - 1
 
 
-def _string(memory: Memory, address: int) -> bytes:
+def _string(memory: GuestMemory, address: int) -> bytes:
     text = bytearray()
     while len(text) < _MAX_STRING and (byte := memory.read(address + len(text), 1)) != b"\0":
         text += byte

@@ -1,30 +1,30 @@
 """A model of the Ethos-U55 and U65: bit-exact, cycle-approximate, and stricter than silicon about mistakes."""
 
 from microkiln.boards.ethos_u.stream import Payload, parse_payload
-from microkiln.boards.ethos_u.timeline import OperationTiming, Timing
+from microkiln.boards.ethos_u.timeline import OperationTiming, StreamTiming
 from microkiln.simulator.ethos_u.checker import check
 from microkiln.simulator.ethos_u.checker.bounds import require_inside
 from microkiln.simulator.ethos_u.checker.findings import Finding, Rule, require_no_findings
-from microkiln.simulator.ethos_u.device import EthosU, Job, NpuMemory
+from microkiln.simulator.ethos_u.device import Job, NpuDevice, NpuMemory
 from microkiln.simulator.ethos_u.disassembler import disassemble
 from microkiln.simulator.ethos_u.interpreter import execute
-from microkiln.simulator.ethos_u.memory import BufferBus, Region
-from microkiln.simulator.ethos_u.program import Program, load_payload, load_stream
+from microkiln.simulator.ethos_u.memory import BufferBus, MemoryRegion
+from microkiln.simulator.ethos_u.program import CommandStream, load_payload, load_stream
 from microkiln.simulator.ethos_u.standalone import kernel_outputs, model_regions, run_program
 from microkiln.simulator.ethos_u.timing import estimate, time_program
 
 __all__ = [
     "BufferBus",
-    "EthosU",
+    "CommandStream",
     "Finding",
     "Job",
+    "MemoryRegion",
+    "NpuDevice",
     "NpuMemory",
     "OperationTiming",
     "Payload",
-    "Program",
-    "Region",
     "Rule",
-    "Timing",
+    "StreamTiming",
     "check",
     "disassemble",
     "estimate",

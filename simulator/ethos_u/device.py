@@ -13,16 +13,16 @@ from microkiln.boards.ethos_u.configs import ID_WORD, NpuConfig
 from microkiln.boards.ethos_u.errors import CORRUPT_WEIGHTS, bus_fault, unmodelled
 from microkiln.boards.ethos_u.memories import MemoryTiming, Route
 from microkiln.boards.ethos_u.operations import CONSTANTS
-from microkiln.boards.ethos_u.timeline import Timing
+from microkiln.boards.ethos_u.timeline import StreamTiming
 from microkiln.errors import CheckFailed, MicrokilnError
 from microkiln.simulator.ethos_u.checker import check
 from microkiln.simulator.ethos_u.checker.findings import Finding, Rule, failed_check
 from microkiln.simulator.ethos_u.footprint import Ints
 from microkiln.simulator.ethos_u.host_registers import WINDOW_BYTES, Cmd, Event, Register, Status, port_of
 from microkiln.simulator.ethos_u.interpreter import execute
-from microkiln.simulator.ethos_u.memory import Region, Regions
+from microkiln.simulator.ethos_u.memory import MemoryRegion, Regions
 from microkiln.simulator.ethos_u.pmu import Pmu
-from microkiln.simulator.ethos_u.program import Program, load_stream
+from microkiln.simulator.ethos_u.program import CommandStream, load_stream
 from microkiln.simulator.ethos_u.timing import time_program
 
 # The registers that only hold what was written.
@@ -49,13 +49,13 @@ class NpuMemory:
 
 @dataclass(frozen=True)
 class Job:
-    program: Program
+    program: CommandStream
     regions: Regions
-    timing: Timing
+    timing: StreamTiming
     findings: tuple[Finding, ...]
 
 
-class EthosU:
+class NpuDevice:
     """A fault sets its status bit and interrupts, as on a chip, and like the checker's findings it goes to
     `on_problem`. Only using a register or PMU event that is not modelled raises at once.
 
@@ -69,7 +69,7 @@ class EthosU:
         config: NpuConfig,
         bus: Bus,
         memories: Sequence[NpuMemory],
-        buffers: Sequence[Region] = (),
+        buffers: Sequence[MemoryRegion] = (),
         on_problem: Callable[[MicrokilnError], None] = lambda _: None,
     ) -> None:
         self.config = config
@@ -194,7 +194,7 @@ class EthosU:
         else:
             self._status |= Status.IRQ | (Status.WEIGHT_FAULT if error.code == CORRUPT_WEIGHTS else Status.PARSE_ERROR)
 
-    def _region(self, number: int) -> tuple[Region, Route]:
+    def _region(self, number: int) -> tuple[MemoryRegion, Route]:
         base = self._pointer(Register.BASEP + 8 * number)
         port = port_of(self._settings[Register.REGIONCFG] >> 2 * number)
         memory = self._memory(f"region {number}", base, port)
@@ -206,7 +206,7 @@ class EthosU:
         for buffer in self._buffers:
             if buffer.base <= base < buffer.base + buffer.size:
                 end, writable = min(end, buffer.base + buffer.size), writable and buffer.writable
-        return Region(base, end - base, writable), Route(port, memory.timing)
+        return MemoryRegion(base, end - base, writable), Route(port, memory.timing)
 
     def _memory(self, what: str, address: int, port: int) -> NpuMemory:
         for memory in self._memories:
@@ -220,7 +220,7 @@ class EthosU:
         return (self._settings[offset + 4] << 32 | self._settings[offset]) % (1 << self.config.address_bits)
 
 
-def _events(timing: Timing) -> dict[Event, int]:
+def _events(timing: StreamTiming) -> dict[Event, int]:
     return {
         Event.CYCLE: timing.total_cycles,
         Event.ACTIVE: timing.active_cycles,

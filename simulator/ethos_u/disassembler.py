@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from microkiln.boards.ethos_u.commands import Command, Opcode
 from microkiln.boards.ethos_u.configs import NpuConfig
-from microkiln.boards.ethos_u.operations import SHRAM, FeatureMap, Kernel, Span, Transfer
+from microkiln.boards.ethos_u.operations import SHRAM, DmaOp, FeatureMap, KernelOp, Span
 from microkiln.boards.ethos_u.stream import parse_commands
 from microkiln.errors import MicrokilnError
 from microkiln.simulator.ethos_u.registers import Registers
@@ -46,7 +46,7 @@ def _operand(command: Command) -> str:
     return str(parameter - 0x10000 if name.endswith(_SIGNED) and parameter >= 0x8000 else parameter)
 
 
-def _kernel(kernel: Kernel) -> str:
+def _kernel(kernel: KernelOp) -> str:
     sources = [_feature_map(source) for source in kernel.inputs]
     if kernel.operands.scalar is not None:
         sources.append(str(kernel.operands.scalar))
@@ -62,7 +62,7 @@ def _kernel(kernel: Kernel) -> str:
     return ", ".join([*notes, f"block {kernel.block}"])
 
 
-def _transfer(transfer: Transfer) -> str:
+def _transfer(transfer: DmaOp) -> str:
     rows = f" in {transfer.rows} rows" if transfer.rows > 1 else ""
     return f"{transfer.source.length} bytes {_place(transfer.source)} -> {_place(transfer.target)}{rows}"
 

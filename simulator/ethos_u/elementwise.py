@@ -4,12 +4,12 @@ import numpy as np
 
 from microkiln.boards.ethos_u.errors import unmodelled
 from microkiln.boards.ethos_u.fields import ScaledOperand
-from microkiln.boards.ethos_u.operations import Kernel, Kind, Scale
+from microkiln.boards.ethos_u.operations import KernelOp, Kind, Scale
 from microkiln.simulator.ethos_u.footprint import Ints
 from microkiln.simulator.ethos_u.output_stage import apply_ofm_scale, require_unit_scale, rescale
 
 
-def unary(kernel: Kernel, values: Ints) -> Ints:
+def unary(kernel: KernelOp, values: Ints) -> Ints:
     if kernel.kind is Kind.CLZ or kernel.ifm.element_bytes == 4:
         require_unit_scale(kernel, f"{8 * kernel.ifm.element_bytes}-bit {kernel.kind.name}")
     if kernel.kind is Kind.ABS:
@@ -20,7 +20,7 @@ def unary(kernel: Kernel, values: Ints) -> Ints:
     return np.asarray(32 - bit_length, np.int64)
 
 
-def binary(kernel: Kernel, first: Ints, second: Ints) -> Ints:
+def binary(kernel: KernelOp, first: Ints, second: Ints) -> Ints:
     a, b = (second, first) if kernel.operands.swapped else (first, second)
     if kernel.ifm2 and kernel.ifm2.element_bytes != kernel.ifm.element_bytes:
         raise unmodelled("operands of different widths")
@@ -43,14 +43,14 @@ def binary(kernel: Kernel, first: Ints, second: Ints) -> Ints:
     return apply_ofm_scale(kernel, result)
 
 
-def _shift(kernel: Kernel, values: Ints, amounts: Ints) -> Ints:
+def _shift(kernel: KernelOp, values: Ints, amounts: Ints) -> Ints:
     most = 31 if kernel.kind is Kind.SHL else 63
     if amounts.min() < 0 or amounts.max() > most:
         raise unmodelled(f"{kernel.kind.name} by less than 0 or more than {most}")
     return values << amounts if kernel.kind is Kind.SHL else rescale(values, 1, amounts, kernel.output.rounding)
 
 
-def _scale_operands(kernel: Kernel, a: Ints, b: Ints) -> tuple[Ints, Ints]:
+def _scale_operands(kernel: KernelOp, a: Ints, b: Ints) -> tuple[Ints, Ints]:
     operands, scale = kernel.operands, kernel.operands.scale_a
     if operands.scaled is ScaledOperand.NEITHER:
         return a * (scale.multiplier & 0xFFFF), b * operands.factor_b

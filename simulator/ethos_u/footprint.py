@@ -45,25 +45,25 @@ def element_offsets(feature_map: FeatureMap) -> Ints:
 
 
 @dataclass(frozen=True)
-class Footprint:
+class AddressSet:
     """An exact set of addresses, as runs in any order."""
 
     starts: Ints
     ends: Ints
 
     @staticmethod
-    def of_runs(start: int, length: int, count: int = 1, skip: int = 0) -> "Footprint":
+    def of_runs(start: int, length: int, count: int = 1, skip: int = 0) -> "AddressSet":
         starts = start + np.arange(count) * (length + skip)
-        return Footprint(starts, starts + length)
+        return AddressSet(starts, starts + length)
 
     @staticmethod
-    def of_box(feature_map: FeatureMap, box: Box, base: int) -> "Footprint":
+    def of_box(feature_map: FeatureMap, box: Box, base: int) -> "AddressSet":
         """The box must not be empty."""
         rows, columns, channels = box
         cuts = range(channels.start // BRICK_DEPTH * BRICK_DEPTH + BRICK_DEPTH, channels.stop, BRICK_DEPTH)
         edges = np.array([channels.start, *(cuts if feature_map.bricks else ()), channels.stop])
         starts = base + pixel_offsets(feature_map, rows, columns)[..., None] + channel_offsets(feature_map, edges[:-1])
-        return Footprint(starts.ravel(), (starts + (edges[1:] - edges[:-1]) * feature_map.element_bytes).ravel())
+        return AddressSet(starts.ravel(), (starts + (edges[1:] - edges[:-1]) * feature_map.element_bytes).ravel())
 
     @cached_property
     def low(self) -> int:
@@ -78,7 +78,7 @@ class Footprint:
         starts, reach = self._sorted
         return bool((starts[1:] < reach[:-1]).any())
 
-    def overlaps(self, other: "Footprint") -> bool:
+    def overlaps(self, other: "AddressSet") -> bool:
         if self.high <= other.low or other.high <= self.low:
             return False
         starts, reach = self._sorted

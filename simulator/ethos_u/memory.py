@@ -14,7 +14,7 @@ from microkiln.simulator.ethos_u.footprint import Ints, element_offsets
 
 
 @dataclass(frozen=True)
-class Region:
+class MemoryRegion:
     """Where a base pointer leads, and how far the stream may go from there. Regions may coincide."""
 
     base: int
@@ -22,7 +22,7 @@ class Region:
     writable: bool = True
 
 
-Regions = Mapping[int, Region]
+Regions = Mapping[int, MemoryRegion]
 
 
 class BufferBus:
@@ -44,11 +44,13 @@ class BufferBus:
         raise bus_fault(f"there is no memory for {size} bytes at {address:#x}")
 
 
-class Memory:
+class NpuAddressSpace:
     def __init__(self, config: NpuConfig, regions: Regions, bus: Bus) -> None:
         shram = bytearray(config.banks * BANK_BYTES)
-        self._spaces: dict[int, tuple[Region, Bus]] = {number: (region, bus) for number, region in regions.items()}
-        self._spaces[SHRAM] = Region(0, len(shram)), BufferBus({0: shram})
+        self._spaces: dict[int, tuple[MemoryRegion, Bus]] = {
+            number: (region, bus) for number, region in regions.items()
+        }
+        self._spaces[SHRAM] = MemoryRegion(0, len(shram)), BufferBus({0: shram})
 
     def read(self, span: Span) -> bytes:
         region, bus = self._space(span)
@@ -70,7 +72,7 @@ class Memory:
         _elements(feature_map, data)[places] = values
         self.write(span, bytes(data))
 
-    def _space(self, span: Span) -> tuple[Region, Bus]:
+    def _space(self, span: Span) -> tuple[MemoryRegion, Bus]:
         if span.region not in self._spaces:
             raise bus_fault(f"region {span.region} leads to no memory")
         region, bus = self._spaces[span.region]

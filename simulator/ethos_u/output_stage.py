@@ -4,7 +4,7 @@ import numpy as np
 
 from microkiln.boards.ethos_u.errors import unmodelled
 from microkiln.boards.ethos_u.fields import Rounding
-from microkiln.boards.ethos_u.operations import Kernel, Scale
+from microkiln.boards.ethos_u.operations import KernelOp, Scale
 from microkiln.simulator.ethos_u.footprint import Ints
 
 _INT32 = (-(1 << 31), (1 << 31) - 1)
@@ -28,18 +28,18 @@ def rescale(values: Ints, multiplier: Ints | int, shift: Ints | int, rounding: R
     return np.asarray(result, np.int64)
 
 
-def apply_ofm_scale(kernel: Kernel, values: Ints) -> Ints:
+def apply_ofm_scale(kernel: KernelOp, values: Ints) -> Ints:
     scale = kernel.output.scale
     return values if scale is None else rescale(values, scale.multiplier, scale.shift, kernel.output.rounding)
 
 
-def require_unit_scale(kernel: Kernel, what: str) -> None:
+def require_unit_scale(kernel: KernelOp, what: str) -> None:
     scale = kernel.output.scale or Scale()
     if scale.multiplier != 1 << scale.shift:
         raise unmodelled(f"{what} with a scale other than 1")
 
 
-def activate(kernel: Kernel, values: Ints, table: bytes | None) -> Ints:
+def activate(kernel: KernelOp, values: Ints, table: bytes | None) -> Ints:
     if kernel.output.clamp is None:
         return np.clip(values, *_INT32)
     values = np.clip(values + kernel.ofm.zero_point, *kernel.output.clamp)

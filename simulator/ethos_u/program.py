@@ -6,7 +6,7 @@ from functools import lru_cache
 from microkiln.boards.ethos_u.commands import Command, Opcode
 from microkiln.boards.ethos_u.configs import NpuConfig
 from microkiln.boards.ethos_u.errors import at_command, corrupt_stream, unmodelled
-from microkiln.boards.ethos_u.operations import SHRAM, FeatureMap, Kernel, Kind, Operation, Span, Transfer, Wait
+from microkiln.boards.ethos_u.operations import SHRAM, DmaOp, FeatureMap, KernelOp, Kind, Operation, Span, Wait
 from microkiln.boards.ethos_u.stream import parse_commands, parse_payload
 from microkiln.simulator.ethos_u.registers import Registers
 
@@ -19,15 +19,15 @@ MAX_STREAM_WORK = 1 << 30  # in elements, of all its operations
 
 
 @dataclass(frozen=True)
-class Step:
+class StreamEntry:
     offset: int  # of the command that starts the operation, in bytes from the start of the stream
     operation: Operation
 
 
 @dataclass(frozen=True)
-class Program:
+class CommandStream:
     config: NpuConfig
-    steps: tuple[Step, ...]
+    steps: tuple[StreamEntry, ...]
     size: int  # in bytes, up to and with the STOP
     stop_mask: int
 
@@ -37,23 +37,23 @@ class Program:
         return {place.region for step in self.steps for place in places(step.operation)} - {SHRAM}
 
 
-def load_payload(payload: bytes) -> Program:
+def load_payload(payload: bytes) -> CommandStream:
     parsed = parse_payload(payload)
     return load_stream(parsed.config, parsed.stream)
 
 
 @lru_cache(maxsize=32)  # firmware runs the same few streams again and again
-def load_stream(config: NpuConfig, stream: bytes) -> Program:
+def load_stream(config: NpuConfig, stream: bytes) -> CommandStream:
     registers = Registers(config)
-    steps, work = list[Step](), 0
+    steps, work = list[StreamEntry](), 0
     for offset, command in parse_commands(stream):
         if command.opcode.sets_register:
             registers.set(command)
         elif command.opcode is Opcode.STOP:
-            return Program(config, tuple(steps), offset + command.size, command.parameter)
+            return CommandStream(config, tuple(steps), offset + command.size, command.parameter)
         else:
             with at_command(offset):
-                steps.append(Step(offset, _operation(registers, command)))
+                steps.append(StreamEntry(offset, _operation(registers, command)))
             if (work := work + _work(steps[-1].operation)) > MAX_STREAM_WORK:
                 raise unmodelled(f"a stream with more work than the limit of {MAX_STREAM_WORK:,} elements")
     raise corrupt_stream(f"it ends after {len(stream)} bytes without a STOP")
@@ -61,9 +61,9 @@ def load_stream(config: NpuConfig, stream: bytes) -> Program:
 
 def places(operation: Operation) -> tuple[FeatureMap | Span, ...]:
     """All that an operation reads or writes, tables aside."""
-    if isinstance(operation, Kernel):
+    if isinstance(operation, KernelOp):
         return (*operation.inputs, *operation.weights, *operation.scales, operation.ofm)
-    return (operation.source, operation.target) if isinstance(operation, Transfer) else ()
+    return (operation.source, operation.target) if isinstance(operation, DmaOp) else ()
 
 
 def _operation(registers: Registers, command: Command) -> Operation:
@@ -81,13 +81,13 @@ def _operation(registers: Registers, command: Command) -> Operation:
 
 def _work(operation: Operation) -> int:
     """Roughly what it takes to check and to run it. Matrix products are cheap, and steps in Python dear."""
-    if isinstance(operation, Kernel):
+    if isinstance(operation, KernelOp):
         macs = operation.macs // (64 if operation.kind is Kind.CONV else 4)
         return 2048 + operation.ifm.shape.volume + operation.ofm.shape.volume + macs
-    return 2048 + (64 * operation.rows if isinstance(operation, Transfer) else 0)
+    return 2048 + (64 * operation.rows if isinstance(operation, DmaOp) else 0)
 
 
-def _require_reasonable_size(kernel: Kernel) -> None:
+def _require_reasonable_size(kernel: KernelOp) -> None:
     window, shape, depth = kernel.window, kernel.ofm.shape, kernel.ifm.shape.depth
     padded_input = window.y.reach(shape.height) * window.x.reach(shape.width) * depth
     weights = window.taps * shape.depth * (max(depth, 32) if kernel.kind is Kind.CONV else kernel.kind.has_weights)

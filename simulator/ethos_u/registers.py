@@ -11,17 +11,17 @@ from microkiln.boards.ethos_u.fields import Rounding, ScaledOperand, Upscale
 from microkiln.boards.ethos_u.geometry import Shape, ceil_div
 from microkiln.boards.ethos_u.operations import (
     SHRAM,
-    Axis,
+    BinaryOperands,
+    DmaOp,
     FeatureMap,
-    Kernel,
+    KernelOp,
     Kind,
-    Operands,
-    OutputStage,
+    NpuAxis,
+    NpuOutput,
+    NpuWindow,
     Scale,
     ShramLayout,
     Span,
-    Transfer,
-    Window,
 )
 from microkiln.boards.ethos_u.shram import table_address
 
@@ -42,13 +42,13 @@ class Registers:
     def set(self, command: Command) -> None:
         self._commands[command.opcode.name] = command
 
-    def kernel(self, start: Command) -> Kernel:
+    def kernel(self, start: Command) -> KernelOp:
         try:
             kind = Kind((start.opcode, start.parameter))
         except ValueError:
             raise corrupt_stream(f"{start.opcode.name} has no mode {start.parameter}") from None
         ofm = self._feature_map("OFM", self._shape("OFM"))
-        window = Window() if kind.is_elementwise else self._window()
+        window = NpuWindow() if kind.is_elementwise else self._window()
         height, width = (
             ceil_div(axis.unpadded_reach(outputs), window.zoom)
             for axis, outputs in ((window.y, ofm.shape.height), (window.x, ofm.shape.width))
@@ -61,7 +61,7 @@ class Registers:
         ifm2 = self._second_input(ofm.shape) if kind.is_binary else None
         cores = self._cores()
         streams = ("", "1")[: min(cores, ofm.shape.depth)] if kind.has_weights else ()
-        return Kernel(
+        return KernelOp(
             kind=kind,
             ifm=self._feature_map("IFM", Shape(height, width, depth)),
             ofm=ofm,
@@ -71,7 +71,7 @@ class Registers:
             ),
             window=window,
             ifm2=ifm2,
-            operands=self._operands(kind) if kind.is_binary else Operands(),
+            operands=self._operands(kind) if kind.is_binary else BinaryOperands(),
             output=self._output_stage(kind, ofm),
             weights=tuple(self._span("WEIGHT", core) for core in streams),
             scales=tuple(self._span("SCALE", core) for core in streams),
@@ -81,7 +81,7 @@ class Registers:
             blockdep=self._value("BLOCKDEP") & 3,
         )
 
-    def transfer(self) -> Transfer:
+    def transfer(self) -> DmaOp:
         source, target = self._value("DMA0_SRC_REGION"), self._value("DMA0_DST_REGION")
         if fields.IN_SHRAM.get(source):
             raise unmodelled("DMA out of SHRAM")
@@ -95,7 +95,7 @@ class Registers:
         if not rows * length:
             raise corrupt_stream("a transfer of no bytes")
         region = SHRAM if fields.IN_SHRAM.get(target) else fields.REGION.get(target)
-        return Transfer(
+        return DmaOp(
             Span(fields.REGION.get(source), self._address("DMA0_SRC"), rows * length),
             Span(region, self._address("DMA0_DST"), length),
             rows,
@@ -131,37 +131,37 @@ class Registers:
         sizes = (1 if axis.get(broadcast) else size for axis, size in zip(fields.BROADCAST_AXES, shape, strict=True))
         return self._feature_map("IFM2", Shape(*sizes))
 
-    def _window(self) -> Window:
+    def _window(self) -> NpuWindow:
         word = self._value("KERNEL_STRIDE")
         if fields.SMALL_SUB_KERNELS.get(word):
             raise unmodelled("4x4 sub-kernels")
 
-        def axis(size: str, stride: fields.Field, dilation: fields.Field, *sides: str) -> Axis:
+        def axis(size: str, stride: fields.Field, dilation: fields.Field, *sides: str) -> NpuAxis:
             before, after = (self._value(f"IFM_PAD_{side}") for side in sides)
             if stride.get(word) > 2:
                 raise unmodelled("strides above 3")
-            return Axis(self._count(size), stride.get(word) + 1, dilation.get(word) + 1, before, after)
+            return NpuAxis(self._count(size), stride.get(word) + 1, dilation.get(word) + 1, before, after)
 
-        return Window(
+        return NpuWindow(
             axis("KERNEL_HEIGHT", fields.STRIDE_Y_M1, fields.DILATION_Y_M1, "TOP", "BOTTOM"),
             axis("KERNEL_WIDTH", fields.STRIDE_X_M1, fields.DILATION_X_M1, "LEFT", "RIGHT"),
             _choose(Upscale, self._value("IFM_UPSCALE")),
         )
 
-    def _operands(self, kind: Kind) -> Operands:
+    def _operands(self, kind: Kind) -> BinaryOperands:
         broadcast, precision = self._value("IFM2_BROADCAST"), self._value("IFM_PRECISION")
         scalar, swapped = None, bool(fields.SWAP_OPERANDS.get(broadcast))
         if fields.USE_SCALAR.get(broadcast):
             signed = bool(fields.SIGNED.get(self._value("IFM2_PRECISION")))
             scalar = self._sample("IFM2_SCALAR", signed) - self._sample("IFM2_ZERO_POINT", signed)
         if kind not in (Kind.ADD, Kind.SUB):
-            return Operands(scalar, swapped)
+            return BinaryOperands(scalar, swapped)
         scaled = _choose(ScaledOperand, fields.SCALED_OPERAND.get(precision))
         factor_b = self._command("OPB_SCALE").data & 0xFFFF if scaled is ScaledOperand.NEITHER else 1
         rounding = _choose(Rounding, fields.ROUNDING.get(precision))
-        return Operands(scalar, swapped, scaled, self._scale("OPA_SCALE"), factor_b, rounding)
+        return BinaryOperands(scalar, swapped, scaled, self._scale("OPA_SCALE"), factor_b, rounding)
 
-    def _output_stage(self, kind: Kind, ofm: FeatureMap) -> OutputStage:
+    def _output_stage(self, kind: Kind, ofm: FeatureMap) -> NpuOutput:
         precision, activation = self._value("OFM_PRECISION"), self._value("ACTIVATION")
         function, forced = fields.FUNCTION.get(activation), fields.FORCED_RANGE.get(activation)
         if function in fields.BUILT_IN_FUNCTIONS:
@@ -189,7 +189,7 @@ class Registers:
             table = Span(SHRAM, table_address(self._config, slot), size)
         scale = self._scale("OFM_SCALE") if fields.USE_OFM_SCALE.get(precision) else None
         unselected = self._scale("OFM_SCALE") if kind.is_elementwise and scale is None else Scale()
-        return OutputStage(_choose(Rounding, fields.ROUNDING.get(precision)), scale, clamp, table, unselected)
+        return NpuOutput(_choose(Rounding, fields.ROUNDING.get(precision)), scale, clamp, table, unselected)
 
     def _cores(self) -> int:
         cores = 1 + self._commands.get("PARALLEL_MODE", Command(Opcode.PARALLEL_MODE)).parameter

@@ -5,22 +5,22 @@ from collections.abc import Mapping, Sequence
 from microkiln.boards.ethos_u.errors import bus_fault
 from microkiln.boards.ethos_u.memories import MemoryMode, Route, System, default_system
 from microkiln.boards.ethos_u.operations import CONSTANTS
-from microkiln.boards.ethos_u.timeline import Timeline, Timing
-from microkiln.simulator.ethos_u.program import Program
+from microkiln.boards.ethos_u.timeline import StreamTiming, Timeline
+from microkiln.simulator.ethos_u.program import CommandStream
 
 
 def estimate(
-    program: Program,
+    program: CommandStream,
     mode: MemoryMode = MemoryMode.SHARED_SRAM,
     system: System | None = None,
     routes: Sequence[Route] | None = None,
-) -> Timing:
+) -> StreamTiming:
     """Times a compiled model's stream, by default on the configuration's usual system."""
     routes = routes or mode.routes(system or default_system(program.config))
     return time_program(program, dict(enumerate(routes)), routes[CONSTANTS])
 
 
-def time_program(program: Program, routes: Mapping[int, Route], command_route: Route) -> Timing:
+def time_program(program: CommandStream, routes: Mapping[int, Route], command_route: Route) -> StreamTiming:
     """`routes` leads from each region to its memory."""
     if missing := program.regions - routes.keys():
         raise bus_fault(f"the stream uses region {min(missing)}, which leads to no memory")

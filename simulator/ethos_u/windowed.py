@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from microkiln.boards.ethos_u.configs import NpuConfig
 from microkiln.boards.ethos_u.errors import corrupt_weights, unmodelled
 from microkiln.boards.ethos_u.fields import Upscale
-from microkiln.boards.ethos_u.operations import SCALE_RECORD_BYTES, Kernel, Kind
+from microkiln.boards.ethos_u.operations import SCALE_RECORD_BYTES, KernelOp, Kind
 from microkiln.boards.ethos_u.weight_order import PADDING, WeightOrder
 from microkiln.simulator.ethos_u.footprint import Ints
 from microkiln.simulator.ethos_u.output_stage import apply_ofm_scale, require_unit_scale, rescale
@@ -20,7 +20,7 @@ _BELOW_ANY_INPUT = -(1 << 40)
 
 
 def convolve(
-    config: NpuConfig, kernel: Kernel, values: Ints, weights: Sequence[bytes], scales: Sequence[bytes]
+    config: NpuConfig, kernel: KernelOp, values: Ints, weights: Sequence[bytes], scales: Sequence[bytes]
 ) -> Ints:
     """`weights` and `scales` hold one stream for each core."""
     if kernel.ifm.element_bytes == 4 or kernel.output.scale is not None:
@@ -46,7 +46,7 @@ def convolve(
     return rescale(_accumulated(kernel, sums.astype(np.int64)) + bias, multiplier, shift, kernel.output.rounding)
 
 
-def pool(kernel: Kernel, values: Ints) -> Ints:
+def pool(kernel: KernelOp, values: Ints) -> Ints:
     window = kernel.window
     if window.upscale is Upscale.ZEROS or window.y.dilation > 1 or window.x.dilation > 1:
         raise unmodelled("pooling with dilation or inserted zeros")
@@ -68,7 +68,7 @@ def pool(kernel: Kernel, values: Ints) -> Ints:
     return apply_ofm_scale(kernel, sums)
 
 
-def _taps(kernel: Kernel, values: Ints, padding: int = 0) -> Iterator[Ints]:
+def _taps(kernel: KernelOp, values: Ints, padding: int = 0) -> Iterator[Ints]:
     """For each position in the window, row by row, the input that every output sees there."""
     y, x, (height, width, _) = kernel.window.y, kernel.window.x, kernel.ofm.shape
     if kernel.window.upscale is not Upscale.NONE:
@@ -83,7 +83,7 @@ def _taps(kernel: Kernel, values: Ints, padding: int = 0) -> Iterator[Ints]:
         yield values[row :: y.stride, column :: x.stride][:height, :width]
 
 
-def _accumulated(kernel: Kernel, sums: Ints) -> Ints:
+def _accumulated(kernel: KernelOp, sums: Ints) -> Ints:
     limit = 1 << kernel.accumulator_bits - 1
     if sums.min() < -limit or sums.max() >= limit:
         raise unmodelled(f"a sum that overflows its {kernel.accumulator_bits}-bit accumulator")

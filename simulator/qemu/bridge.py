@@ -8,7 +8,7 @@ import capstone
 from microkiln.boards import Board
 from microkiln.errors import CheckFailed, MicrokilnError, Refusal
 from microkiln.simulator.devices.peripherals import npu_memories
-from microkiln.simulator.ethos_u import EthosU, Region
+from microkiln.simulator.ethos_u import MemoryRegion, NpuDevice
 from microkiln.simulator.qemu.debugger import Debugger
 
 # By machine: the device in QEMU whose inputs are the core's interrupts.
@@ -26,12 +26,16 @@ class NpuBridge:
     """A watchpoint stops the core before each access to the registers. A job ends before the core goes on."""
 
     def __init__(
-        self, board: Board, debugger: Debugger, buffers: Sequence[Region], on_problem: Callable[[MicrokilnError], None]
+        self,
+        board: Board,
+        debugger: Debugger,
+        buffers: Sequence[MemoryRegion],
+        on_problem: Callable[[MicrokilnError], None],
     ) -> None:
         assert board.npu
         if board.qemu_machine not in _CONTROLLERS:
             raise Refusal("usage", f"QEMU's {board.qemu_machine} cannot be given an NPU; use the engine unicorn")
-        self.npu = EthosU(board.npu.config, debugger, list(npu_memories(board)), buffers, on_problem)
+        self.npu = NpuDevice(board.npu.config, debugger, list(npu_memories(board)), buffers, on_problem)
         self._debugger, self._line = debugger, (_CONTROLLERS[board.qemu_machine], board.npu.interrupt)
         self._windows = [range(address, address + self.npu.size) for address in board.aliases(board.npu.address)]
         self._decoder = capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from microkiln.boards import Board
 from microkiln.errors import CheckFailed, InternalError
 from microkiln.simulator.base_machine import BaseMachine
-from microkiln.simulator.ethos_u import EthosU, Job, Region
+from microkiln.simulator.ethos_u import Job, MemoryRegion, NpuDevice
 from microkiln.simulator.image import Image
 from microkiln.simulator.qemu.bridge import NpuBridge
 from microkiln.simulator.qemu.debugger import Debugger, Ended
@@ -41,7 +41,7 @@ class QemuMachine(BaseMachine):
     @classmethod
     @contextmanager
     def booted(
-        cls, board: Board, path: Path, folder: Path, *, with_npu: bool, buffers: Sequence[Region] = ()
+        cls, board: Board, path: Path, folder: Path, *, with_npu: bool, buffers: Sequence[MemoryRegion] = ()
     ) -> Iterator["QemuMachine"]:
         """It stands at its reset vector. The firmware's semihosting files are those in `folder`."""
         with ExitStack() as stack:
@@ -75,7 +75,7 @@ class QemuMachine(BaseMachine):
         return self.debugger.register(self._registers.pc)
 
     @property
-    def npu(self) -> EthosU | None:
+    def npu(self) -> NpuDevice | None:
         return self._bridge.npu if self._bridge else None
 
     @property

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from microkiln.errors import InternalError
-from microkiln.simulator.emulator.profiler import Profile, Step
+from microkiln.simulator.emulator.profiler import LayerFunction, Profile
 from microkiln.simulator.ethos_u import Job
 from microkiln.simulator.qemu.machine import QemuMachine
 
@@ -25,7 +25,7 @@ _FAULTS = {  # by their bits in the status
 
 class QemuProfiler:
     def __init__(
-        self, machine: QemuMachine, entry: str, steps: Sequence[Step], on_return: Callable[[int], None]
+        self, machine: QemuMachine, entry: str, steps: Sequence[LayerFunction], on_return: Callable[[int], None]
     ) -> None:
         """The stack must be lowest in the board's RAM. `on_return` is told how many calls are done."""
         self.profiles: list[Profile] = []

@@ -10,7 +10,7 @@ from microkiln.boards.ethos_u.commands import Command, Opcode, encode_payload, e
 from microkiln.boards.ethos_u.configs import CONFIGS
 from microkiln.boards.ethos_u.operations import ARENA, Kind
 from microkiln.boards.ethos_u.stream import parse_commands
-from microkiln.simulator.ethos_u import Program, load_stream, parse_payload
+from microkiln.simulator.ethos_u import CommandStream, load_stream, parse_payload
 from tests.support.vela import Segment
 
 U55 = CONFIGS["ethos-u55-128"]
@@ -56,7 +56,7 @@ def transfer(source: tuple[int, int], target: tuple[int, int], length: int, **mo
     return [*setting(**ends, DMA0_LEN=length, **more), Command(Opcode.DMA_START)]
 
 
-def program_of(*parts: Sequence[Command], npu: str = U55.name) -> Program:
+def program_of(*parts: Sequence[Command], npu: str = U55.name) -> CommandStream:
     return load_stream(CONFIGS[npu], encode_stream([*(command for part in parts for command in part), STOP]))
 
 

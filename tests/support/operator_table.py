@@ -6,7 +6,7 @@ from microkiln.compiler import ops
 from microkiln.compiler.backends import BUILT_IN
 from microkiln.compiler.frontends.tflite import control, operators
 from microkiln.compiler.ops.quantized import NUMBERS, PLAIN
-from microkiln.compiler.patterns.language import Call, Either, Where
+from microkiln.compiler.patterns.language import Either, OperatorCall, Where
 from tests.support.environment import ROOT
 
 PAGE = ROOT / "docs" / "operators.md"
@@ -46,7 +46,7 @@ def _roots(expression):
         return {name for choice in expression.choices for name in _roots(choice)}
     if isinstance(expression, Where):
         return _roots(expression.inner)
-    return {expression.name} if isinstance(expression, Call) else set()
+    return {expression.name} if isinstance(expression, OperatorCall) else set()
 
 
 def table():

@@ -19,7 +19,7 @@ import numpy as np
 import tflite
 
 from microkiln.boards.ethos_u.configs import CONFIGS
-from microkiln.simulator.ethos_u import Program, Region, load_payload, model_regions, run_program
+from microkiln.simulator.ethos_u import CommandStream, MemoryRegion, load_payload, model_regions, run_program
 from tests.support.environment import BENCHMARK_MODELS, SHARED
 
 COMPILED_MODELS = {
@@ -67,11 +67,11 @@ class Segment:
     outputs: tuple[ArenaTensor, ...]
 
     @functools.cached_property
-    def program(self) -> Program:
+    def program(self) -> CommandStream:
         return load_payload(self.payload)
 
     @property
-    def regions(self) -> dict[int, Region]:
+    def regions(self) -> dict[int, MemoryRegion]:
         return model_regions(len(self.constants), self.arena_bytes, self.fast_bytes)
 
     def arena(self, inputs: Sequence[np.ndarray]) -> bytearray:

@@ -12,7 +12,7 @@ import pytest
 
 import microkiln
 from microkiln import Backend, Function, Option, Pattern, is_op
-from microkiln.boards.ethos_u.operations import Kernel as NpuKernel
+from microkiln.boards.ethos_u.operations import KernelOp as NpuKernel
 from microkiln.cli.main import main
 from microkiln.compiler import ops
 from microkiln.compiler.backends import register_backend

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.numerics.tolerance import Uncertainty
-from microkiln.workflows.checking.layers import Comparison, Follower, LayerCheck, Sighting
+from microkiln.workflows.checking.layers import Follower, LayerCheck, Sighting, TensorComparison
 from microkiln.workflows.checking.runtimes import Runtime
 from microkiln.workflows.execution.probing import Values
 
@@ -31,7 +31,7 @@ class RuntimeCheck:
         self._evaluated += 1
         return self._outputs
 
-    def compare_layers(self) -> list[Comparison]:
+    def compare_layers(self) -> list[TensorComparison]:
         """For the sample last evaluated. There are none once the runtime's state is unknown, since it does not show
         it: after a sample that was not compared, or after any if rounding moves the state."""
         if self._graph.states and self._evaluated > (1 if self._drifts else self._compared + 1):

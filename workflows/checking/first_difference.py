@@ -13,7 +13,7 @@ from microkiln.compiler.ir.graph import Graph, Node, Port, joint_span
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.errors import MicrokilnError
 from microkiln.workflows.checking.against_runtime import RuntimeCheck
-from microkiln.workflows.checking.layers import Comparison, Fault, Follower, ProgramCheck, Sighting, nodes_behind
+from microkiln.workflows.checking.layers import Fault, Follower, ProgramCheck, Sighting, TensorComparison, nodes_behind
 from microkiln.workflows.checking.outputs import largest_error
 from microkiln.workflows.checking.reproduction import save_reproduction
 from microkiln.workflows.checking.runtimes import Runtime
@@ -34,7 +34,7 @@ class _Suspect:
 
     layer: Layer | None
     nodes: Sequence[Node]
-    comparison: Comparison
+    comparison: TensorComparison
     operands: Values
     cause: str | None = None
 
@@ -139,7 +139,7 @@ class Inquiry:
                 return _Suspect(layer, nodes_behind(wrong.tensor, nodes, known), wrong, known)
         return suspect
 
-    def _try_alone(self, graph: Graph, inputs: Sequence[Array], comparison: Comparison) -> str | None:
+    def _try_alone(self, graph: Graph, inputs: Sequence[Array], comparison: TensorComparison) -> str | None:
         try:
             (found,) = self.trial.of(graph).simulate([each[None] for each in inputs]).outputs
         except MicrokilnError:
@@ -149,7 +149,7 @@ class Inquiry:
         return "By itself it is right, so suspect the memory plan, the schedule, or a layer that spoils its inputs."
 
 
-def _first_wrong(nodes: Sequence[Node], operands: Values, shown: Values) -> Comparison | None:
+def _first_wrong(nodes: Sequence[Node], operands: Values, shown: Values) -> TensorComparison | None:
     sightings = {tensor: [Sighting(tensor, values)] for tensor, values in shown.items()}
     return next((each for each in Follower().compare(nodes, dict(operands), sightings) if each.wrong.any()), None)
 

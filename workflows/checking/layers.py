@@ -35,7 +35,7 @@ class Sighting:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class TensorComparison:
     tensor: Tensor
     found: Array
     right: Array
@@ -52,13 +52,13 @@ class Fault:
     """A sample's first wrong tensor, as the code or else the `runtime` showed it, and what that was made of."""
 
     sample: int
-    comparison: Comparison
+    comparison: TensorComparison
     values: Values
     runtime: str | None = None
 
     @classmethod
     def among(
-        cls, sample: int, comparisons: Iterable[Comparison], values: Values, runtime: str | None = None
+        cls, sample: int, comparisons: Iterable[TensorComparison], values: Values, runtime: str | None = None
     ) -> "Fault | None":
         return next((cls(sample, each, values, runtime) for each in comparisons if each.wrong.any()), None)
 
@@ -73,7 +73,7 @@ class Follower:
 
     def compare(
         self, nodes: Iterable[Node], values: dict[Tensor, Array], shown: Mapping[Tensor, Sequence[Sighting]]
-    ) -> Iterator[Comparison]:
+    ) -> Iterator[TensorComparison]:
         """`values` has what the nodes read, and gains what they make."""
         unseen: dict[Tensor, list[Node]] = {}  # where rounding may have moved one, the nodes since the last seen
         for node in nodes:
@@ -89,15 +89,15 @@ class Follower:
                     elif comparison.found is not comparison.right:
                         values[tensor] = _with(values[tensor], sighting)
 
-    def _compared(self, tensor: Tensor, sighting: Sighting, chain: Sequence[Node], values: Values) -> Comparison:
+    def _compared(self, tensor: Tensor, sighting: Sighting, chain: Sequence[Node], values: Values) -> TensorComparison:
         found, right = sighting.values, sighting.part_of(values[tensor])
         if found.tobytes() == right.tobytes():
-            return Comparison(sighting.tensor, right, right)
+            return TensorComparison(sighting.tensor, right, right)
         errors = errors_of(found, right)
         for tolerance in self._tolerances(tensor, chain, values):
             if (errors <= (allowed := np.maximum(sighting.part_of(tolerance), self.least))).all():
                 break
-        return Comparison(sighting.tensor, found, right, allowed)
+        return TensorComparison(sighting.tensor, found, right, allowed)
 
     def _tolerances(self, tensor: Tensor, chain: Sequence[Node], values: Values) -> Iterator[Array]:
         """Ever wider ones, each of which takes more work."""
@@ -127,12 +127,12 @@ class LayerCheck:
     def reset(self) -> None:
         self._carried = {state.before: state.initial for state in self._graph.states}
 
-    def compare(self, inputs: Sequence[Array], shown: Mapping[Tensor, Sequence[Sighting]]) -> list[Comparison]:
+    def compare(self, inputs: Sequence[Array], shown: Mapping[Tensor, Sequence[Sighting]]) -> list[TensorComparison]:
         """Afterwards `values` has every tensor's, as far as they were right."""
         graph = self._graph
         self.values = {port.tensor: each for port, each in zip(graph.inputs, inputs, strict=True)} | self._carried
         comparisons = [
-            Comparison(each.tensor, each.values, each.part_of(values))
+            TensorComparison(each.tensor, each.values, each.part_of(values))
             for tensor, values in self._carried.items()
             for each in shown.get(tensor, ())
         ]
@@ -155,7 +155,7 @@ class ProgramCheck:
             ours.tensor: (theirs.tensor, None) for ours, theirs in outputs
         }
 
-    def compare(self, shown: Values) -> list[Comparison]:
+    def compare(self, shown: Values) -> list[TensorComparison]:
         """In the order in which the tensors were made."""
         known, own = dict[Tensor, list[Sighting]](), dict[Tensor, list[Sighting]]()
         for tensor, values in shown.items():

@@ -11,7 +11,7 @@ from microkiln.compiler.numerics.rounding_error import Perturbed
 from microkiln.compiler.numerics.tolerance import TRIALS, Tolerance, Uncertainty, errors_of
 from microkiln.compiler.reference import Evaluator, Reference, by_reference
 from microkiln.errors import CheckFailed
-from microkiln.workflows.checking.layers import TRIALS_AFTER_A_FAULT, Comparison
+from microkiln.workflows.checking.layers import TRIALS_AFTER_A_FAULT, TensorComparison
 from microkiln.workflows.results import Mismatch
 
 
@@ -36,16 +36,16 @@ class Answers:
 
     def within(
         self, found: Sequence[Array], wanted: Sequence[Array], tolerances: Sequence[Array | float]
-    ) -> list[Comparison]:
-        return list(map(Comparison, (port.tensor for port in self._graph.outputs), found, wanted, tolerances))
+    ) -> list[TensorComparison]:
+        return list(map(TensorComparison, (port.tensor for port in self._graph.outputs), found, wanted, tolerances))
 
     def within_rounding(
         self, sample: int, found: Sequence[Array], wanted: Sequence[Array], is_decided: bool
-    ) -> list[Comparison]:
+    ) -> list[TensorComparison]:
         """It tries the perturbed reference only for as long as a value is beyond its tolerance."""
         tensors = [port.tensor for port in self._graph.outputs]
 
-        def compared(tolerances: Sequence[Tolerance]) -> list[Comparison]:
+        def compared(tolerances: Sequence[Tolerance]) -> list[TensorComparison]:
             return self.within(found, wanted, [each.values for each in tolerances])
 
         comparisons = compared(list(map(self._uncertainty.tolerance, tensors, wanted)))
@@ -92,7 +92,7 @@ class Tally:
     tolerance: float = 0  # the largest
     mismatch: Mismatch | None = None
 
-    def add(self, sample: int, comparisons: Sequence[Comparison]) -> None:
+    def add(self, sample: int, comparisons: Sequence[TensorComparison]) -> None:
         finite = [np.isfinite(each.right) for each in comparisons]
         self.samples += all(each.any() for each in finite)
         self.not_finite += sum(each.size - int(each.sum()) for each in finite)
@@ -113,7 +113,9 @@ class Tally:
                 )
                 self.mismatch["count"] += int(each.wrong.sum())
 
-    def explained(self, comparisons: Sequence[Comparison], made: Sequence[Comparison | None]) -> list[Comparison]:
+    def explained(
+        self, comparisons: Sequence[TensorComparison], made: Sequence[TensorComparison | None]
+    ) -> list[TensorComparison]:
         """Where every layer is right for its own inputs, so is an output that a layer `made`, however far it moved."""
         explained = []
         for each, layer in zip(comparisons, made, strict=True):

@@ -15,7 +15,7 @@ from microkiln.compiler.reference import value_of
 from microkiln.errors import CheckFailed, MicrokilnError
 from microkiln.workflows.checking.against_runtime import RuntimeCheck
 from microkiln.workflows.checking.first_difference import Inquiry
-from microkiln.workflows.checking.layers import Comparison, Fault, ProgramCheck
+from microkiln.workflows.checking.layers import Fault, ProgramCheck, TensorComparison
 from microkiln.workflows.checking.outputs import Answers, Tally
 from microkiln.workflows.checking.runtimes import Runtime
 from microkiln.workflows.checking.uninitialized import require_repeatable
@@ -50,7 +50,7 @@ class Judge:
     _fault: Fault | None = field(init=False, default=None)
     _error: CheckFailed | None = field(init=False, default=None)
     # By sample, where every layer was right: the outputs as the layers made them.
-    _made: dict[int, list[Comparison | None]] = field(init=False, default_factory=dict)
+    _made: dict[int, list[TensorComparison | None]] = field(init=False, default_factory=dict)
     _exact: dict[int, list[Array]] = field(init=False, default_factory=dict)  # the reference's outputs, where known
     _has_number: dict[Tensor, bool] = field(init=False, default_factory=dict)  # whether a layer ever had one
     _branches: set[tuple[Node, bool]] = field(init=False, default_factory=set)  # that were taken
@@ -126,7 +126,7 @@ class Judge:
             tolerance_for=arithmetic_of(graph, is_foreign) if self.tolerance is None else "given",
         )
 
-    def _outputs(self, outputs: Sequence[Array], tally: Tally) -> Iterator[list[Comparison]]:
+    def _outputs(self, outputs: Sequence[Array], tally: Tally) -> Iterator[list[TensorComparison]]:
         graph, runtime = self.trial.graph, None if self.expected else self.runtime
         answers = Answers(graph, self._inputs, self.resets, is_foreign=bool(self.expected or runtime))
         other = runtime and RuntimeCheck(graph, runtime)

@@ -10,7 +10,7 @@ from microkiln.boards import Board, PlaceOption
 from microkiln.boards.ethos_u.configs import NpuConfig, config_named
 from microkiln.boards.ethos_u.errors import UNMODELLED
 from microkiln.boards.ethos_u.memories import MemoryMode
-from microkiln.boards.ethos_u.operations import Kernel
+from microkiln.boards.ethos_u.operations import KernelOp
 from microkiln.boards.lookup import with_place
 from microkiln.boards.npu import memory_mode_for
 from microkiln.compiler.interface.kernel import COMMANDS
@@ -78,11 +78,11 @@ def naming(node: Node) -> Iterator[None]:
         raise error.within(describe_span(node.span)) from None
 
 
-def stream_of(node: Node) -> ethos_u.Program:
+def stream_of(node: Node) -> ethos_u.CommandStream:
     return ethos_u.load_payload(node.inputs[0].values.tobytes())
 
 
-def streams_of(program: Program) -> dict[Layer, ethos_u.Program]:
+def streams_of(program: Program) -> dict[Layer, ethos_u.CommandStream]:
     return {
         layer: ethos_u.load_stream(program.board.npu.config, layer.kernel.constants[COMMANDS].tobytes())
         for layer in program.layers
@@ -98,8 +98,8 @@ def require_streams_inside(graph: Graph) -> None:
             ethos_u.require_inside(payload_of(node.inputs[0]), regions)
 
 
-def operation_figures(stream: ethos_u.Program, timing: ethos_u.Timing) -> list[NpuOperation]:
-    kernels = {step.offset: step.operation for step in stream.steps if isinstance(step.operation, Kernel)}
+def operation_figures(stream: ethos_u.CommandStream, timing: ethos_u.StreamTiming) -> list[NpuOperation]:
+    kernels = {step.offset: step.operation for step in stream.steps if isinstance(step.operation, KernelOp)}
     return [
         NpuOperation(
             offset=operation.offset,

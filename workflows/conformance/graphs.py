@@ -14,7 +14,7 @@ from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.pointwise import Pointwise, Quantize
-from microkiln.compiler.patterns.language import Call, Either, Expression, Where
+from microkiln.compiler.patterns.language import Either, Expression, OperatorCall, Where
 from microkiln.workflows.conformance.layers import RandomLayers
 from microkiln.workflows.conformance.operators import GENERATORS
 
@@ -71,7 +71,7 @@ class Sketch:
             return self.draw(self.random.pick(*expression.choices), source, **attributes)
         if isinstance(expression, Where):
             return self.draw(expression.inner, source, **{**attributes, **expression.attributes})
-        if not isinstance(expression, Call):
+        if not isinstance(expression, OperatorCall):
             return source
         arguments = expression.arguments or ()
         operands = [self.draw(part, None if n else source) for n, part in enumerate(arguments)] or [source]

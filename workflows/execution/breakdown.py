@@ -8,7 +8,7 @@ from microkiln.simulator import ethos_u
 from microkiln.workflows.results import LayerFigures
 
 
-def source_layers(layer: Layer, timing: ethos_u.Timing) -> list[LayerFigures]:
+def source_layers(layer: Layer, timing: ethos_u.StreamTiming) -> list[LayerFigures]:
     """Each operation counts from the end of the one before it, so they add up to the stream's cycles.
 
     A layer with no operation of its own, such as a reshape or a table that rides on another, takes no time.

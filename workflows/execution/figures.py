@@ -108,7 +108,9 @@ def layer_figures(program: Program, profile: Profile | None) -> list[LayerFigure
     return list(figures.values())
 
 
-def add_stream_figures(figures: LayerFigures, layer: Layer, stream: ethos_u.Program, timing: ethos_u.Timing) -> None:
+def add_stream_figures(
+    figures: LayerFigures, layer: Layer, stream: ethos_u.CommandStream, timing: ethos_u.StreamTiming
+) -> None:
     figures["macs"] = layer.macs or timing.macs  # of a stream from Vela, only the NPU knows them
     figures["npu_cycles"] = timing.total_cycles
     figures["operations"] = operation_figures(stream, timing)

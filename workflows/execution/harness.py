@@ -20,9 +20,9 @@ from microkiln.compiler.project.kinds import make_project
 from microkiln.errors import CheckFailed, Refusal
 from microkiln.simulator.building.files import temporary_folder
 from microkiln.simulator.building.toolchain import Toolchain
-from microkiln.simulator.emulator.guards import Trespass
+from microkiln.simulator.emulator.guards import OutOfBounds
 from microkiln.simulator.emulator.profiler import Profile
-from microkiln.simulator.ethos_u import Region
+from microkiln.simulator.ethos_u import MemoryRegion
 from microkiln.simulator.image import Footprint, Image
 
 # Each is several times what the portable C takes at -O0 on a Cortex-M0+, whose floats are soft.
@@ -125,7 +125,7 @@ class Harnessed:
             return CheckFailed("fault", f"{entry} {what} on sample {sample}")
         layers = [layer for layer in self._program.layers if layer.index == status - _OUTSIDE_ARENA - 1]
         where = "".join(f", in {layer}" for layer in layers)
-        return Trespass("fault", f"{entry} wrote outside its arena on sample {sample}{where}")
+        return OutOfBounds("fault", f"{entry} wrote outside its arena on sample {sample}{where}")
 
 
 def _require_complete(program: Program) -> None:
@@ -141,10 +141,10 @@ def instruction_limit(layer: Layer) -> int:
     return 1_000_000 + _INSTRUCTIONS_PER_STEP * steps + _INSTRUCTIONS_PER_OUTPUT * outputs
 
 
-def npu_scratch(program: Program, image: Image) -> list[Region]:
+def npu_scratch(program: Program, image: Image) -> list[MemoryRegion]:
     """The part of the harness's arena that command streams may use."""
     sizes = [layer.layout.size for layer in program.layers if layer.layout]
-    return [Region(image.variables["guarded"].start + GUARD_BYTES, max(sizes))] if sizes else []
+    return [MemoryRegion(image.variables["guarded"].start + GUARD_BYTES, max(sizes))] if sizes else []
 
 
 def _fields(prefix: str, tensors: Sequence[Tensor]) -> list[tuple[str, np.dtype]]:

@@ -8,7 +8,7 @@ from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.project.firmware import LINKER_SCRIPT
 from microkiln.errors import CheckFailed, Refusal
-from microkiln.simulator.emulator.profiler import Profile, Step
+from microkiln.simulator.emulator.profiler import LayerFunction, Profile
 from microkiln.simulator.image import Image
 from microkiln.simulator.qemu.firmware import CAN_WATCH, run_on_qemu
 from microkiln.simulator.qemu.machine import QemuMachine
@@ -62,7 +62,7 @@ def _profiled(
     progress: Progress,
 ) -> tuple[int, str, list[Profile]]:
     scratch, count = npu_scratch(program, image), len(inputs[0]) if inputs else 1
-    steps = [Step(program.symbol(layer), str(layer), instruction_limit(layer)) for layer in program.steps]
+    steps = [LayerFunction(program.symbol(layer), str(layer), instruction_limit(layer)) for layer in program.steps]
     with QemuMachine.booted(program.board, path, folder, with_npu=program.uses_npu, buffers=scratch) as machine:
         profiler = QemuProfiler(machine, program.entry, steps, lambda done: progress("Emulating", done, count))
         probe(machine, program, inputs, watch)

@@ -10,7 +10,7 @@ import numpy as np
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.project.firmware import GUARD_BYTES
-from microkiln.simulator.ethos_u import EthosU
+from microkiln.simulator.ethos_u import NpuDevice
 from microkiln.simulator.image import Image
 from microkiln.workflows.execution.stream_tensors import inner_values
 
@@ -33,7 +33,7 @@ class Debuggable(Protocol):
     image: Image
 
     @property
-    def npu(self) -> EthosU | None: ...
+    def npu(self) -> NpuDevice | None: ...
 
     @property
     def return_address(self) -> int: ...

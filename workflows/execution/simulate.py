@@ -14,9 +14,9 @@ from microkiln.compiler.project.firmware import GUARD_BYTES, LINKER_SCRIPT
 from microkiln.errors import CheckFailed
 from microkiln.simulator.building.toolchain import Toolchain
 from microkiln.simulator.emulator.coherence import watch_cache
-from microkiln.simulator.emulator.guards import Fences, Trespass, writable_sections
+from microkiln.simulator.emulator.guards import Guards, OutOfBounds, writable_sections
 from microkiln.simulator.emulator.machine import Machine
-from microkiln.simulator.emulator.profiler import Profiler, Step
+from microkiln.simulator.emulator.profiler import LayerFunction, Profiler
 from microkiln.simulator.emulator.semihosting import Semihost
 from microkiln.simulator.host import HostLibrary
 from microkiln.simulator.image import Image
@@ -69,7 +69,7 @@ def simulate(
 
     try:
         return attempt(watch, False)
-    except Trespass:
+    except OutOfBounds:
         # Looking at the guards after every layer takes time, so only a second attempt does, to name the one at fault.
         devices = devices_of(program.backends, program.board, engine)
         attempt(UNWATCHED, True)
@@ -129,8 +129,8 @@ def _on_unicorn(
     scratch = npu_scratch(program, image)
     machine = Machine(program.board, image, semihost, protect_flash=True, buffers=scratch, devices=devices)
     watch_cache(machine)
-    fences = Fences(machine, program.entry, guarded, GUARD_BYTES, variables, program.stack_bytes, checks_steps)
-    steps = [Step(program.symbol(layer), str(layer), instruction_limit(layer)) for layer in program.steps]
+    fences = Guards(machine, program.entry, guarded, GUARD_BYTES, variables, program.stack_bytes, checks_steps)
+    steps = [LayerFunction(program.symbol(layer), str(layer), instruction_limit(layer)) for layer in program.steps]
     profiler = Profiler(machine, program.entry, steps, fences, lambda done: progress("Emulating", done, count))
     probe(machine, program, inputs, watch)
     try:

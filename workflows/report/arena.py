@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from microkiln.boards.ethos_u.operations import ARENA, FAST, Kernel, Transfer
+from microkiln.boards.ethos_u.operations import ARENA, FAST, DmaOp, KernelOp
 from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.lowering.program import Program
@@ -37,7 +37,7 @@ class ArenaMap:
     turns: list[tuple[int, int]]  # the times in which several layers run row by row
 
 
-def arena_map(program: Program, streams: Mapping[Layer, ethos_u.Program]) -> ArenaMap:
+def arena_map(program: Program, streams: Mapping[Layer, ethos_u.CommandStream]) -> ArenaMap:
     layers, tenants, marks = program.layers, [], []
     lengths = (_length(layer, streams.get(layer)) for layer in layers)
     edges = list(accumulate(lengths, initial=0))
@@ -67,14 +67,14 @@ def arena_map(program: Program, streams: Mapping[Layer, ethos_u.Program]) -> Are
     return ArenaMap(program.plan.arena_bytes, max(edges[-1], 1), tenants, marks, turns)
 
 
-def _length(layer: Layer, stream: ethos_u.Program | None) -> int:
+def _length(layer: Layer, stream: ethos_u.CommandStream | None) -> int:
     if stream is None or (layer.kernel and layer.kernel.served_nodes):
         return len(layer.region.nodes) if stream else 1
-    return max(1, sum(isinstance(step.operation, Kernel) for step in stream.steps))
+    return max(1, sum(isinstance(step.operation, KernelOp) for step in stream.steps))
 
 
 def _in_stream(
-    layer: Layer, stream: ethos_u.Program, makers: Mapping[Tensor, Layer], start: int, end: int
+    layer: Layer, stream: ethos_u.CommandStream, makers: Mapping[Tensor, Layer], start: int, end: int
 ) -> list[Tenant]:
     """Follows who last wrote each byte, so that each result lasts until its last reader."""
     assert layer.layout
@@ -97,30 +97,30 @@ def _in_stream(
     for tensor, offset in zip(layer.operands, layer.layout.inputs, strict=True):
         owner = makers[tensor].target if tensor in makers else PORT
         write(tensor.name, owner, offset, offset + tensor.type.nbytes, start, start)
-    regions = {ARENA: ethos_u.Region(0, layer.layout.size)}
+    regions = {ARENA: ethos_u.MemoryRegion(0, layer.layout.size)}
     regions |= {} if layer.layout.fast_bytes else {FAST: regions[ARENA]}
     operations = list(_labelled(layer, stream))
-    pace = (end - start) / max(1, sum(isinstance(operation, Kernel) for operation, _ in operations))
+    pace = (end - start) / max(1, sum(isinstance(operation, KernelOp) for operation, _ in operations))
     now = float(start)
     for operation, label in operations:
         then = min(now + pace, end)
         for access in reversed(accesses_of(stream.config, operation, regions)):
             low, high = access.footprint.low, access.footprint.high
             if 0 <= low < high <= layer.layout.size and access.is_write:
-                write(label, layer.target if isinstance(operation, Kernel) else SCRATCH, low, high, now, then)
+                write(label, layer.target if isinstance(operation, KernelOp) else SCRATCH, low, high, now, then)
             elif 0 <= low < high <= layer.layout.size:
                 read(low, high, then)
-        now = then if isinstance(operation, Kernel) else now
+        now = then if isinstance(operation, KernelOp) else now
     for tensor, offset in zip(layer.outputs, layer.layout.outputs, strict=True):
         read(offset, offset + tensor.type.nbytes, end)
     return tenants
 
 
-def _labelled(layer: Layer, stream: ethos_u.Program) -> Iterator[tuple[Kernel | Transfer, str]]:
+def _labelled(layer: Layer, stream: ethos_u.CommandStream) -> Iterator[tuple[KernelOp | DmaOp, str]]:
     served: Sequence[int] = layer.kernel.served_nodes if layer.kernel else ()
     names = (layer.region.nodes[position].outputs[0].name for position in served)
     for step in stream.steps:
-        if isinstance(step.operation, Kernel):
+        if isinstance(step.operation, KernelOp):
             yield step.operation, next(names, f"{step.operation.kind.name} at {step.offset:#06x}")
-        elif isinstance(step.operation, Transfer):
+        elif isinstance(step.operation, DmaOp):
             yield step.operation, f"weights copied at {step.offset:#06x}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Axis:
+class ChartAxis:
     """The ticks are values with their labels."""
 
     top: float
@@ -19,15 +19,15 @@ class Axis:
         return self.percent(self.top + self.bottom - value)
 
 
-def byte_axis(top: float) -> Axis:
+def byte_axis(top: float) -> ChartAxis:
     step = 2 ** math.ceil(math.log2(max(top, 5) / 5))
     unit, name = (1 << 20, "MiB") if step >= 1 << 20 else (1024, "KiB") if step >= 1024 else (1, "B")
-    return Axis(top or 1, [(at, f"{at // unit} {name}" if at else "0") for at in range(0, int(top) + 1, step)])
+    return ChartAxis(top or 1, [(at, f"{at // unit} {name}" if at else "0") for at in range(0, int(top) + 1, step)])
 
 
-def count_axis(top: float, bottom: float = 0) -> Axis:
+def count_axis(top: float, bottom: float = 0) -> ChartAxis:
     power = 10 ** math.floor(math.log10(max(top - bottom, 6) / 6))
     step = next(power * factor for factor in (1, 2, 5, 10) if (top - bottom) / (power * factor) <= 6)
     unit, name = (10**6, "M") if top >= 10**6 else (1000, "k") if top >= 2000 else (1, "")
     ticks = range(math.ceil(bottom / step) * step, int(top) + 1, step)
-    return Axis(top or 1, [(at, f"{at / unit:g}{name}" if at else "0") for at in ticks], bottom)
+    return ChartAxis(top or 1, [(at, f"{at / unit:g}{name}" if at else "0") for at in ticks], bottom)

@@ -11,9 +11,9 @@ from microkiln.templates import Template
 from microkiln.workflows.compiling.npu import streams_of
 from microkiln.workflows.files.saving import save
 from microkiln.workflows.report.arena import ArenaMap, arena_map
-from microkiln.workflows.report.axes import Axis, byte_axis, count_axis
+from microkiln.workflows.report.axes import ChartAxis, byte_axis, count_axis
 from microkiln.workflows.report.layers import Row, hues_of, rows_of
-from microkiln.workflows.report.tradeoff import Choice
+from microkiln.workflows.report.tradeoff import Alternative
 from microkiln.workflows.results import Difference, LayerFigures
 
 
@@ -43,10 +43,10 @@ class _Section(Template):
     hues: Mapping[str, str]
     rows: Sequence[Row]
     arena: ArenaMap
-    timings: Mapping[Layer, ethos_u.Timing]
-    choices: Sequence[Choice]
-    byte_axis: Callable[[float], Axis]
-    count_axis: Callable[[float], Axis]
+    timings: Mapping[Layer, ethos_u.StreamTiming]
+    choices: Sequence[Alternative]
+    byte_axis: Callable[[float], ChartAxis]
+    count_axis: Callable[[float], ChartAxis]
 
 
 def write_page(path: str | os.PathLike[str], title: str, body: str) -> None:
@@ -58,8 +58,8 @@ def model_section(
     program: Program,
     summary: Summary,
     figures: Sequence[LayerFigures],
-    timings: Mapping[Layer, ethos_u.Timing],
-    alternatives: Sequence[Choice],
+    timings: Mapping[Layer, ethos_u.StreamTiming],
+    alternatives: Sequence[Alternative],
     wrong: Difference | None = None,
 ) -> str:
     rows, arena = rows_of(program, figures, wrong), arena_map(program, streams_of(program))

@@ -16,7 +16,7 @@ Figures = tuple[int, int, int]  # RAM, cycles and flash
 
 
 @dataclass
-class Choice:
+class Alternative:
     options: list[str]  # each of which gives it
     ram: int
     cycles: int
@@ -29,16 +29,16 @@ def choices(
     figures: Figures,
     compile_with: Callable[[CompilerOptions], Program],
     measure: Callable[[Program], Figures],
-) -> list[Choice]:
+) -> list[Alternative]:
     """By RAM. Options that give the same code are measured once."""
     known = {_identity(current): figures}
-    found = {figures: Choice([], *figures, is_current=True)}
+    found = {figures: Alternative([], *figures, is_current=True)}
 
     def attempt(option: str, changes: CompilerOptions) -> None:
         with suppress(MicrokilnError):  # a variant that does not fit, or faults, must not cost the report
             if (identity := _identity(program := compile_with(changes))) not in known:
                 known[identity] = measure(program)
-            choice = found.setdefault(known[identity], Choice([], *known[identity], is_current=False))
+            choice = found.setdefault(known[identity], Alternative([], *known[identity], is_current=False))
             if "optimize" in changes or not choice.options:
                 choice.options.append(option)
 

@@ -16,7 +16,7 @@ from microkiln.boards import find_board
 from microkiln.errors import Refusal
 from microkiln.workflows.suites.budgets import BUDGETS, read_budgets, read_share
 from microkiln.workflows.suites.documents import converted, read_toml
-from microkiln.workflows.suites.schema import Entry, File, Options, Sampling
+from microkiln.workflows.suites.schema import CaseEntry, Options, SampleOptions, SuiteDocument
 
 _MAX_CASES = 100_000
 _FILE_OPTIONS = ("input", "expect", "truth", "labels")
@@ -39,12 +39,14 @@ class Case:
 def read_suite(path: Path) -> list[Case]:
     where, cases = "", list[Case]()
     try:
-        file = converted(read_toml(path), File)
+        file = converted(read_toml(path), SuiteDocument)
         if not file.case:
             raise ValueError("it has no [[case]]")
         for number, table in enumerate(file.case, 1):
             where = f"case {number}: "
-            cases += _expanded(converted(file.defaults | table, Entry), path.absolute().parent, _MAX_CASES - len(cases))
+            cases += _expanded(
+                converted(file.defaults | table, CaseEntry), path.absolute().parent, _MAX_CASES - len(cases)
+            )
     except (ValueError, OSError, Refusal) as error:
         raise Refusal("invalid-suite", f"{path}: {where}{error}") from None
     seen: Counter[str] = Counter()
@@ -67,10 +69,10 @@ def selected(cases: Sequence[Case], expression: str | None) -> list[Case]:
     return found
 
 
-def _expanded(entry: Entry, folder: Path, room: int) -> Iterator[Case]:
+def _expanded(entry: CaseEntry, folder: Path, room: int) -> Iterator[Case]:
     models = list(dict.fromkeys(found for pattern in _listed(entry.model) for found in _models(pattern, folder)))
     stems = Counter(model.stem for model in models)
-    own = {key: value for key in Sampling.__struct_fields__ if (value := getattr(entry, key)) is not None}
+    own = {key: value for key in SampleOptions.__struct_fields__ if (value := getattr(entry, key)) is not None}
     variants = list(map(_options, entry.options if isinstance(entry.options, list) else [entry.options]))
     toolchains: Sequence[str] = tuple(entry.toolchains or ()) or ("",)
     names = _listed(entry.boards)

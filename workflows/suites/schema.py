@@ -11,7 +11,7 @@ Names = str | Annotated[list[str], msgspec.Meta(min_length=1)]
 Pinned = Literal["cycles", "ram", "flash", "outputs"]
 
 
-class Sampling(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+class SampleOptions(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     """The options that a case may also have as keys of its own."""
 
     input: str | None = None
@@ -24,7 +24,7 @@ class Sampling(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     state: Literal["carry", "reset"] | None = None
 
 
-class Options(Sampling, kw_only=True):
+class Options(SampleOptions, kw_only=True):
     """Those of `run`, but for the ones that write files or print."""
 
     input_values: Literal["auto", "real", "stored"] | None = None
@@ -54,7 +54,7 @@ class Options(Sampling, kw_only=True):
     check_passes: bool | None = None
 
 
-class Entry(Sampling, kw_only=True):
+class CaseEntry(SampleOptions, kw_only=True):
     """One [[case]]."""
 
     model: Names
@@ -73,7 +73,7 @@ class Entry(Sampling, kw_only=True):
     timeout: Annotated[float, msgspec.Meta(gt=0, le=10**6)] | None = None
 
 
-class File(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+class SuiteDocument(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     schema: Literal[1] = 1
     defaults: dict[str, Any] = {}
     case: list[dict[str, Any]] = []

@@ -6,7 +6,7 @@ import numpy as np
 
 from microkiln.compiler.backends.arm_dsp import requantize
 from microkiln.compiler.backends.arm_dsp.layer import WeightedLayer
-from microkiln.compiler.backends.arm_dsp.requantize import Requantization
+from microkiln.compiler.backends.arm_dsp.requantize import DspRequantization
 from microkiln.compiler.ir.tensor import Array
 
 
@@ -21,7 +21,7 @@ class Channelwise(WeightedLayer):
         shift = int((own_shifts + most)[sums.varies].min(initial=requantize.MAX_SHIFT))
         return np.clip(shift - own_shifts, 0, most), shift
 
-    def plan(self) -> tuple[Array, int, Requantization]:
+    def plan(self) -> tuple[Array, int, DspRequantization]:
         """The weights by channel, row and column, the gain that is left to shift out, and how to requantise."""
         sums, (gains, shift) = self.sums, self.fitting_gains()
         weights, none = sums.filters[..., 0], np.zeros_like(gains)

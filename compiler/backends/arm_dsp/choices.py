@@ -12,7 +12,7 @@ _FLASH_PRICE = {"ram": 20, "balanced": 20, "flash": 2000, "speed": 0}
 
 
 @dataclass(frozen=True)
-class Choice:
+class Candidate:
     """One way to compute a layer. The estimates may leave out what all ways share."""
 
     cycles: float
@@ -21,8 +21,8 @@ class Choice:
     build: Callable[[], Kernel | None]  # None if its requantisation cannot be proved
 
 
-def best(choices: Iterable[Choice], optimize: str) -> Kernel:
-    def price(choice: Choice) -> float:
+def best(choices: Iterable[Candidate], optimize: str) -> Kernel:
+    def price(choice: Candidate) -> float:
         excess = max(0, choice.scratch_bytes - STRIP_BYTES[optimize])
         return choice.cycles * (1 + excess * _SCRATCH_PRICE[optimize]) + choice.flash_bytes * _FLASH_PRICE[optimize]
 

@@ -8,13 +8,13 @@ from functools import partial
 import numpy as np
 
 from microkiln.compiler.backends.arm_dsp import requantize, shallow, winograd
-from microkiln.compiler.backends.arm_dsp.choices import Choice, best
-from microkiln.compiler.backends.arm_dsp.gemm import LONG, PAIR, SINGLE, VECTOR, Block, multiply
+from microkiln.compiler.backends.arm_dsp.choices import Candidate, best
+from microkiln.compiler.backends.arm_dsp.gemm import LONG, PAIR, SINGLE, VECTOR, GemmTile, multiply
 from microkiln.compiler.backends.arm_dsp.layer import WeightedLayer
 from microkiln.compiler.backends.shared.accumulators import Sums, ungrouped
 from microkiln.compiler.backends.shared.arm import rows
 from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET, STRIP_BYTES
-from microkiln.compiler.backends.shared.arm.im2col import Strip, too_wide_to_gather
+from microkiln.compiler.backends.shared.arm.im2col import ColumnBuffer, too_wide_to_gather
 from microkiln.compiler.backends.shared.arm.rows import Spacing
 from microkiln.compiler.backends.shared.checks import too_many_groups
 from microkiln.compiler.backends.shared.windows import is_contiguous, joins_rows
@@ -53,32 +53,34 @@ class Ungrouped(WeightedLayer):
             choices += winograd.choices(self)
         return best(choices, self.optimize)
 
-    def _blocks(self, input_spacing: int) -> tuple[Block, ...]:
+    def _blocks(self, input_spacing: int) -> tuple[GemmTile, ...]:
         if self.sums.stage.is_wide and not requantize.has_short_form(self.sums):
             return (LONG,)
         in_reach = max(input_spacing, self.pixel_bytes) <= _MAX_SPACING
         return (PAIR, SINGLE) if in_reach else (SINGLE,)
 
-    def _choice(self, block: Block, inputs: int, together: int, gathering: float, scratch: int, build: Build) -> Choice:
+    def _choice(
+        self, block: GemmTile, inputs: int, together: int, gathering: float, scratch: int, build: Build
+    ) -> Candidate:
         """Of `together` pixels, an odd one goes alone. `gathering` is the cycles for each before it is multiplied."""
         odd, alone = together % block.pixels / together, replace(block, pixels=1)
         each = (1 - odd) * block.cycles(inputs, self.channels) + odd * alone.cycles(inputs, self.channels) + gathering
         code = block.code_bytes(inputs, self.channels, self.optimize) + (_GATHER_BYTES if scratch else 0)
         if block.pixels > 1 and self.window.columns.outputs % 2:
             code += alone.code_bytes(inputs, self.channels, self.optimize)
-        return Choice(each * self.pixels, code + inputs * self.channels, scratch, build)
+        return Candidate(each * self.pixels, code + inputs * self.channels, scratch, build)
 
-    def _direct(self) -> Iterator[Choice]:
+    def _direct(self) -> Iterator[Candidate]:
         window, inputs, spacing = self.window, self.sums.filters[0].size, self._stored_spacing
         if not is_contiguous(window):
             return
-        blocks: tuple[Block, ...] = ()
+        blocks: tuple[GemmTile, ...] = ()
         if self.dtype == "int8" and inputs >= WORD:
             blocks = (VECTOR,)
         elif self.dtype == "int16" and inputs % 2 == 0:
             blocks = self._blocks(spacing.input)
 
-        def build(block: Block) -> Kernel:
+        def build(block: GemmTile) -> Kernel:
             odd = window.columns.outputs % 2 == 1
             product = multiply(self.sums, block, np.arange(inputs), spacing, self.optimize, odd_pixels=odd)
             return rows.direct(window, self.dtype, self.pixel_bytes, product)
@@ -87,15 +89,15 @@ class Ungrouped(WeightedLayer):
         for block in blocks:
             yield self._choice(block, inputs, together, 0, 0, partial(build, block))
 
-    def _gathered(self) -> Iterator[Choice]:
+    def _gathered(self) -> Iterator[Candidate]:
         width = self.window.columns.outputs
 
-        def build(strip: Strip, block: Block, batch: int) -> Kernel:
+        def build(strip: ColumnBuffer, block: GemmTile, batch: int) -> Kernel:
             spacing = Spacing(strip.pitch_bytes, self.pixel_bytes)
             product = multiply(self.sums, block, strip.slots(), spacing, self.optimize, odd_pixels=width % 2 == 1)
             return rows.through(strip, self.zero_point, batch, self.pixel_bytes, product)
 
-        for strip in Strip.choices(self.window, self.dtype):
+        for strip in ColumnBuffer.choices(self.window, self.dtype):
             together = width * (1 if strip.shared or self.spread > 1 else self.window.output_rows)
             # A longer strip copies the shared columns less often, which may be worth its scratch.
             for block, length in itertools.product(self._blocks(strip.pitch_bytes), (1, 2) if strip.shared else (1,)):

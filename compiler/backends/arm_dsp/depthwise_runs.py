@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 
 from microkiln.compiler.backends.arm_dsp.channelwise import Channelwise
-from microkiln.compiler.backends.arm_dsp.choices import Choice
+from microkiln.compiler.backends.arm_dsp.choices import Candidate
 from microkiln.compiler.backends.arm_dsp.packing import halves
-from microkiln.compiler.backends.arm_dsp.requantize import Form
+from microkiln.compiler.backends.arm_dsp.requantize import DspEpilogue
 from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
 from microkiln.compiler.backends.shared.arm.runs import Run, can_run, in_runs
 from microkiln.compiler.backends.shared.windows import Stretch, in_bytes, padding_row, stretches_of, windowed_kernel
@@ -61,10 +61,10 @@ class _Run(Template):
     window: Window  # in bytes
     overlaps: tuple[range, ...]
     gain: int
-    form: Form
+    form: DspEpilogue
 
 
-def choices(layer: Channelwise) -> Iterator[Choice]:
+def choices(layer: Channelwise) -> Iterator[Candidate]:
     window, axis = in_bytes(layer.window, layer.dtype), layer.window.columns
     if layer.channels != layer.window.depth or not can_run(window):
         return
@@ -76,7 +76,7 @@ def choices(layer: Channelwise) -> Iterator[Choice]:
         yield _choice(layer, length, weights)
 
 
-def _choice(layer: Channelwise, length: int, weights: int) -> Choice:
+def _choice(layer: Channelwise, length: int, weights: int) -> Candidate:
     axis, rows, inputs = layer.window.columns, layer.window.rows.taps, _REGISTERS - weights - length
     cycles, flash = 0, WORD * layer.channels * (rows * weights + 2 + len(_overlaps(axis)))
     for stretch in stretches_of(axis, length):
@@ -87,7 +87,7 @@ def _choice(layer: Channelwise, length: int, weights: int) -> Choice:
         stalls = rows * -(-loads // (inputs - 1)) + 6  # the first load of each batch takes two cycles
         cycles += stretch.count * (layer.channels * (instructions + stalls) + 40 + 4 * rows)
         flash += 4 * instructions + 80
-    return Choice(cycles * layer.window.output_rows, flash, 0, partial(_build, layer, length))
+    return Candidate(cycles * layer.window.output_rows, flash, 0, partial(_build, layer, length))
 
 
 def _overlaps(axis: Axis) -> tuple[range, ...]:

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from microkiln.compiler.backends.arm_dsp.channelwise import Channelwise
-from microkiln.compiler.backends.arm_dsp.choices import Choice
+from microkiln.compiler.backends.arm_dsp.choices import Candidate
 from microkiln.compiler.backends.arm_dsp.packing import halves
-from microkiln.compiler.backends.arm_dsp.requantize import Form, Requantization
+from microkiln.compiler.backends.arm_dsp.requantize import DspEpilogue, DspRequantization
 from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET, code_budget
 from microkiln.compiler.backends.shared.windows import (
     in_bytes,
@@ -37,7 +37,7 @@ class _Taps(Template):
     leap: int | None  # from a pixel's last word to the next one's first, if all other steps are a word
     stream_bytes: int
     gain: int
-    form: Form
+    form: DspEpilogue
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class _TapRows(Template):
     weigh: Function
 
 
-def choices(layer: Channelwise) -> Iterator[Choice]:
+def choices(layer: Channelwise) -> Iterator[Candidate]:
     window, taps, lanes = layer.window, layer.sums.filters[0].size, WORD // layer.element_bytes
     if window.depth < lanes:
         return
@@ -58,7 +58,7 @@ def choices(layer: Channelwise) -> Iterator[Choice]:
     calls = 1 + window.columns.outputs - len(inner_outputs(window.columns))
     row = window.columns.outputs * (words_each * (taps * (1.5 + 2 * lanes) + 8 * lanes + 12) + 10)
     flash = words_each * lanes * (2 * taps + 12) + 60 * min(taps // 2, _PAIRS) + 400
-    yield Choice(window.output_rows * (row + calls * (50 + 4 * taps)), flash, 0, partial(_build, layer))
+    yield Candidate(window.output_rows * (row + calls * (50 + 4 * taps)), flash, 0, partial(_build, layer))
 
 
 def _build(layer: Channelwise) -> Kernel:
@@ -76,7 +76,7 @@ def _build(layer: Channelwise) -> Kernel:
     return windowed_kernel(Function.of("depthwise", rows), window, stream, padding, pointers=taps)
 
 
-def _stream(layer: Channelwise, weights: Array, plan: Requantization, *, with_steps: bool) -> Iterator[Array]:
+def _stream(layer: Channelwise, weights: Array, plan: DspRequantization, *, with_steps: bool) -> Iterator[Array]:
     """For each word of outputs: starts, weights, parameters, and the steps to the next input and output."""
     (channels, taps), depth, count = weights.shape, layer.window.depth, WORD // layer.element_bytes
     multiplier = channels // depth

@@ -11,7 +11,7 @@ import numpy as np
 
 from microkiln.compiler.backends.arm_dsp import requantize
 from microkiln.compiler.backends.arm_dsp.packing import MIXED_GAIN, can_mix, halves, paired
-from microkiln.compiler.backends.arm_dsp.requantize import Form, Requantization
+from microkiln.compiler.backends.arm_dsp.requantize import DspEpilogue, DspRequantization
 from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.arm.budgets import code_budget
 from microkiln.compiler.backends.shared.arm.im2col import widened_order
@@ -24,7 +24,7 @@ from microkiln.templates import Template
 
 
 @dataclass(frozen=True)
-class Block:
+class GemmTile:
     """The outputs that are summed together, and how the inputs lie."""
 
     pixels: int
@@ -54,8 +54,8 @@ class Block:
         return lanes * (steps * (4 * self.pixels + 4) + 16 * self.pixels + 12)
 
 
-PAIR, SINGLE, VECTOR = Block(2, 4, True, 18), Block(1, 8, True, 14), Block(1, 6, False, 9)
-LONG = Block(1, 4, True, 20, is_long=True)
+PAIR, SINGLE, VECTOR = GemmTile(2, 4, True, 18), GemmTile(1, 8, True, 14), GemmTile(1, 6, False, 9)
+LONG = GemmTile(1, 4, True, 20, is_long=True)
 
 
 @dataclass(frozen=True)
@@ -71,11 +71,11 @@ class _Multiply(Template):
     mixed: bool
     lowered_by: int  # what every weight lacks, so that it fits in a byte
     total_body: int  # steps of the loop that makes up for that
-    form: Form
+    form: DspEpilogue
 
 
 def multiply(
-    sums: Sums, block: Block, slots: Array, spacing: Spacing, optimize: str, *, odd_pixels: bool = False
+    sums: Sums, block: GemmTile, slots: Array, spacing: Spacing, optimize: str, *, odd_pixels: bool = False
 ) -> MatrixProduct:
     """`slots` is the input in each place of a pixel's window, or -1."""
     tail, steps = (0, len(slots) // 2) if block.widened else (len(slots) % WORD, len(slots) // WORD)
@@ -103,7 +103,7 @@ def multiply(
     return MatrixProduct(Function.of("multiply", template), stream, block.pixels)
 
 
-def _plan(sums: Sums, weights: Array) -> tuple[bool, Requantization]:
+def _plan(sums: Sums, weights: Array) -> tuple[bool, DspRequantization]:
     second = np.arange(len(weights)) % 2
     if can_mix(*_pairs(weights)) and (plan := requantize.cheapest(sums, second * MIXED_GAIN)):
         return True, plan
@@ -118,7 +118,7 @@ def _pairs(weights: Array) -> tuple[Array, Array]:
     return even[0::2], even[1::2]
 
 
-def _stream(weights: Array, lanes: int, mixed: bool, plan: Requantization) -> Iterator[Array]:
+def _stream(weights: Array, lanes: int, mixed: bool, plan: DspRequantization) -> Iterator[Array]:
     """For each group of channels: their starts, their weights step by step, then their parameters."""
     packed = paired(*_pairs(weights), mixed)
     steps = halves(packed[:, 0::2], packed[:, 1::2])

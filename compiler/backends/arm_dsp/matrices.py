@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.backends.arm_dsp import requantize
-from microkiln.compiler.backends.arm_dsp.requantize import Form
+from microkiln.compiler.backends.arm_dsp.requantize import DspEpilogue
 from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET, code_budget
 from microkiln.compiler.backends.shared.arm.matrices import Matrices, check_layout
 from microkiln.compiler.backends.shared.loops import largest_divisor
@@ -31,7 +31,7 @@ class _Multiply(Template):
     path = "kernels/arm_dsp/matrices.S.j2"
     shape: Matrices
     body: int
-    form: Form
+    form: DspEpilogue
     parameters: tuple[int, ...]
 
 

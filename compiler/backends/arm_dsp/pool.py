@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from microkiln.compiler.backends.arm_dsp import requantize
-from microkiln.compiler.backends.arm_dsp.requantize import Requantization
+from microkiln.compiler.backends.arm_dsp.requantize import DspRequantization
 from microkiln.compiler.backends.portable.averaging import Averaging
 from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
 from microkiln.compiler.backends.shared.checks import too_few_channels, too_many_averaged
@@ -31,7 +31,7 @@ class _Reduce(Template):
     low: int
     high: int
     averaging: Averaging | None
-    plan: Requantization | None
+    plan: DspRequantization | None
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ _ONLY_SINGLE = "once", "wide"  # the roundings that no other 32-bit form has
 
 
 @dataclass(frozen=True)
-class Form:
+class DspEpilogue:
     """The part of a requantisation that is in the code."""
 
     kind: Literal["fitted", "shifted", "wide", "single", "long"]
@@ -39,15 +39,15 @@ class Form:
 
 
 @dataclass(frozen=True)
-class Requantization:
-    form: Form
+class DspRequantization:
+    form: DspEpilogue
     starts: Array
     parameters: Array  # [channel, word]
 
 
 def fitted(
     sums: Sums, gains: Array, shift: int, extra_shifts: Array | int = 0, start_low_halves: Array | None = None
-) -> Requantization | None:
+) -> DspRequantization | None:
     """SMMLAR, then SSAT with one shift for all channels: a straight line that takes every step where the exact
     function does. Under a ReLU there nearly always is one. `start_low_halves` dictates that half of each start.
     """
@@ -72,10 +72,12 @@ def fitted(
         addends.append((most - start * slope - 2**31) >> 32)
     if max(map(abs, addends)) >= _MAX_ADDEND:
         return None
-    return Requantization(Form("fitted", sums.stage, 2, shift), np.array(starts), np.stack([slopes, addends], 1))
+    return DspRequantization(
+        DspEpilogue("fitted", sums.stage, 2, shift), np.array(starts), np.stack([slopes, addends], 1)
+    )
 
 
-def shifted(sums: Sums, gains: Array) -> Requantization | None:
+def shifted(sums: Sums, gains: Array) -> DspRequantization | None:
     """SMMLAR on twice the sum, a nudge for negative ties, and each channel's own shift. To the nearest, only SMMLA."""
     if sums.stage.has_fractions:
         return None
@@ -84,10 +86,10 @@ def shifted(sums: Sums, gains: Array) -> Requantization | None:
     if shifts.min() < 1 or shifts.max() > MAX_SHIFT or (sums.magnitudes << np.maximum(gains, 1)).max() > INT32_MAX:
         return None
     parameters = np.stack([multipliers.mantissas, rounding_addend(sums.stage), shifts], 1)
-    return Requantization(Form("shifted", sums.stage, 3), sums.biases << gains, parameters)
+    return DspRequantization(DspEpilogue("shifted", sums.stage, 3), sums.biases << gains, parameters)
 
 
-def wide(sums: Sums, gains: Array) -> Requantization | None:
+def wide(sums: Sums, gains: Array) -> DspRequantization | None:
     """The reference's own steps, with a 64-bit product. With no gain it never declines."""
     if (sums.magnitudes << gains)[gains > 0].max(initial=0) > INT32_MAX:
         return None
@@ -96,10 +98,10 @@ def wide(sums: Sums, gains: Array) -> Requantization | None:
     words = [multipliers.mantissas, multipliers.left_shifts | right << 8 | np.sign(right) << 31]
     if sums.stage.has_fractions:
         words.append(sums.stage.offsets << multipliers.left_shifts)
-    return Requantization(Form("wide", sums.stage, len(words)), sums.biases << gains, np.stack(words, 1))
+    return DspRequantization(DspEpilogue("wide", sums.stage, len(words)), sums.biases << gains, np.stack(words, 1))
 
 
-def single(sums: Sums, gains: Array, extra_shifts: Array | int = 0) -> Requantization | None:
+def single(sums: Sums, gains: Array, extra_shifts: Array | int = 0) -> DspRequantization | None:
     """For a stage that rounds once, which is a straight line already: SMMLA, then SSAT with one shift."""
     stage, multipliers = sums.stage, sums.stage.multipliers
     if stage.has_fractions:
@@ -112,18 +114,20 @@ def single(sums: Sums, gains: Array, extra_shifts: Array | int = 0) -> Requantiz
     if shift < 1 or shifts.max() > MAX_SHIFT or (slopes % 1).any() or (sums.magnitudes << gains).max() > INT32_MAX:
         return None
     parameters = np.stack([slopes.astype(np.int64), (2 * stage.zero_point + 1) << (shifts - 1)], 1)
-    return Requantization(Form("single", stage, 2, shift), sums.biases << gains, parameters)
+    return DspRequantization(DspEpilogue("single", stage, 2, shift), sums.biases << gains, parameters)
 
 
-def long(sums: Sums) -> Requantization:
+def long(sums: Sums) -> DspRequantization:
     """For 64-bit sums of int16 values, which round once. A start is two words, and so is the half that is added."""
     shifts = sums.stage.shifts
     half = 1 << (shifts - 1)
     parameters = np.stack([sums.stage.mantissas, shifts, half, half >> 32], 1)
-    return Requantization(Form("long", sums.stage, 4), np.stack([sums.biases, sums.biases >> 32], 1), parameters)
+    return DspRequantization(
+        DspEpilogue("long", sums.stage, 4), np.stack([sums.biases, sums.biases >> 32], 1), parameters
+    )
 
 
-def cheapest(sums: Sums, gains: Array) -> Requantization | None:
+def cheapest(sums: Sums, gains: Array) -> DspRequantization | None:
     """For accumulators whose gain the kernel shifts out again. With no gain it takes all that `has_short_form`."""
     if sums.stage.rounding != "twice" and (plan := single(sums, gains, gains)):
         return plan
@@ -133,7 +137,7 @@ def cheapest(sums: Sums, gains: Array) -> Requantization | None:
     return fitted(sums, gains, shift, extra_shifts=gains) or shifted(sums, gains) or wide(sums, gains)
 
 
-def up_to(stage: OutputStage, reach: int) -> Requantization:
+def up_to(stage: OutputStage, reach: int) -> DspRequantization:
     """For a stage with one multiplier, and any sum up to `reach` either way."""
     scaling, none = Multipliers(stage.multipliers.mantissas[:1], stage.multipliers.exponents[:1]), np.zeros(1, np.int64)
     sums = Sums(none, none, replace(stage, multipliers=scaling), none - reach, none + reach)

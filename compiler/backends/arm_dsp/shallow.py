@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.backends.arm_dsp import requantize
-from microkiln.compiler.backends.arm_dsp.choices import Choice
+from microkiln.compiler.backends.arm_dsp.choices import Candidate
 from microkiln.compiler.backends.arm_dsp.layer import WeightedLayer
 from microkiln.compiler.backends.arm_dsp.packing import halves
-from microkiln.compiler.backends.arm_dsp.requantize import Form
+from microkiln.compiler.backends.arm_dsp.requantize import DspEpilogue
 from microkiln.compiler.backends.shared.arm import rows
 from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
 from microkiln.compiler.backends.shared.arm.im2col import widened_order
@@ -30,10 +30,10 @@ class _Multiply(Template):
     channels: int
     body: int
     spacing: Spacing
-    form: Form
+    form: DspEpilogue
 
 
-def choices(layer: WeightedLayer, spacing: Spacing) -> Iterator[Choice]:
+def choices(layer: WeightedLayer, spacing: Spacing) -> Iterator[Candidate]:
     window, sums, channels, dtype = layer.window, layer.sums, layer.channels, layer.dtype
     inputs = sums.filters[0].size
     has_shape = is_contiguous(window) and inputs in (WORD, 2 * WORD) and window.columns.outputs % 2 == 0
@@ -52,4 +52,4 @@ def choices(layer: WeightedLayer, spacing: Spacing) -> Iterator[Choice]:
 
     pair = channels * (1.75 * inputs + 4 + 6 / body) + 1.5 * inputs + 14
     flash = channels * 2 * inputs + body * (6 * inputs + 36)
-    yield Choice(layer.pixels * pair / 2, flash, 0, build)
+    yield Candidate(layer.pixels * pair / 2, flash, 0, build)

@@ -11,10 +11,10 @@ from functools import cache, partial
 import numpy as np
 
 from microkiln.compiler.backends.arm_dsp import requantize
-from microkiln.compiler.backends.arm_dsp.choices import Choice
+from microkiln.compiler.backends.arm_dsp.choices import Candidate
 from microkiln.compiler.backends.arm_dsp.layer import WeightedLayer
 from microkiln.compiler.backends.arm_dsp.packing import halves
-from microkiln.compiler.backends.arm_dsp.requantize import Form
+from microkiln.compiler.backends.arm_dsp.requantize import DspEpilogue
 from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
 from microkiln.compiler.backends.shared.arm.im2col import widened_order
 from microkiln.compiler.backends.shared.loops import Unrolling
@@ -48,7 +48,7 @@ class _Multiply(Template):
     path = "kernels/arm_dsp/winograd.S.j2"
     channels: int
     unrolling: Unrolling
-    form: Form
+    form: DspEpilogue
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class _Rows(Template):
     multiply: Function
 
 
-def choices(layer: WeightedLayer) -> Iterator[Choice]:
+def choices(layer: WeightedLayer) -> Iterator[Candidate]:
     window, axis, channels = layer.window, layer.window.columns, layer.channels
     has_shape = axis.stride == axis.dilation == 1 and axis.taps >= _TAPS and _PIXELS <= axis.outputs <= _MAX_WIDTH
     in_reach = max((_TERMS - 1) * window.depth, _PIXELS * channels) <= MAX_OFFSET
@@ -71,7 +71,7 @@ def choices(layer: WeightedLayer) -> Iterator[Choice]:
     pair = channels // _LANES * _TERMS * (16.5 * steps + 22) + channels * 52 + 85 * steps + 200
     flash = channels * _TERMS * steps * WORD + 2000
     cycles = window.output_rows * -(-axis.outputs // _PIXELS) * pair
-    yield Choice(cycles, flash, steps * _STEP_BYTES + _SUMS_BYTES, partial(_build, layer, steps))
+    yield Candidate(cycles, flash, steps * _STEP_BYTES + _SUMS_BYTES, partial(_build, layer, steps))
 
 
 def _build(layer: WeightedLayer, steps: int) -> Kernel | None:

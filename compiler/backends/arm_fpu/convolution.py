@@ -4,7 +4,7 @@ from microkiln.compiler.backends.arm_fpu import matrices
 from microkiln.compiler.backends.arm_fpu.gemm import Sizes, by_constants
 from microkiln.compiler.backends.shared.arm import rows
 from microkiln.compiler.backends.shared.arm.budgets import STRIP_BYTES
-from microkiln.compiler.backends.shared.arm.im2col import Strip, too_wide_to_gather
+from microkiln.compiler.backends.shared.arm.im2col import ColumnBuffer, too_wide_to_gather
 from microkiln.compiler.backends.shared.arm.rows import Spacing
 from microkiln.compiler.backends.shared.windows import is_contiguous, joins_rows
 from microkiln.compiler.backends.shared.words import WORD
@@ -41,7 +41,7 @@ def lower(region: Region) -> Kernel:
         together = width * (window.output_rows if joins_rows(window) else 1)
         spacing = WORD * window.columns.stride * window.depth
         return rows.direct(window, "float32", pixel_bytes, product(spacing, together, slice(None)))
-    strip = Strip.choices(window, "float32")[0 if width > 1 else -1]
+    strip = ColumnBuffer.choices(window, "float32")[0 if width > 1 else -1]
     gathered = product(strip.pitch_bytes, width * (1 if strip.shared else window.output_rows), strip.slots())
     batch = strip.batch(gathered.pixels, WORD * STRIP_BYTES[region.optimize])
     return rows.through(strip, 0, batch, pixel_bytes, gathered)

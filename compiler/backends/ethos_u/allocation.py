@@ -6,7 +6,7 @@ import numpy as np
 
 from microkiln.boards.ethos_u.commands import ALIGNMENT
 from microkiln.boards.ethos_u.geometry import round_up
-from microkiln.compiler.backends.ethos_u.tasks import Buffer, Network, Step
+from microkiln.compiler.backends.ethos_u.tasks import Network, NpuBuffer, Stripe
 from microkiln.compiler.ir.tensor import Array
 
 Claim = Array  # a row for each piece: its start and end in bytes, and the first and last step that need it
@@ -19,7 +19,7 @@ def claim(size: int, first: int, last: int) -> Claim:
     return np.array([[0, size, first, last]])
 
 
-def claims_of(network: Network, steps: Sequence[Step], rings: Mapping[Buffer, int]) -> dict[Buffer, Claim]:
+def claims_of(network: Network, steps: Sequence[Stripe], rings: Mapping[NpuBuffer, int]) -> dict[NpuBuffer, Claim]:
     births = {buffer: np.full(buffer.shape.height, len(steps)) for buffer in network.lifetimes}
     deaths = {buffer: np.full(buffer.shape.height, -1) for buffer in network.lifetimes}
     for number, step in reversed(list(enumerate(steps))):

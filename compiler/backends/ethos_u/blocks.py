@@ -9,7 +9,7 @@ from microkiln.boards.ethos_u.configs import NpuConfig
 from microkiln.boards.ethos_u.cycles import kernel_cycles, mac_cycles_per_block
 from microkiln.boards.ethos_u.geometry import Shape, ceil_div, round_up
 from microkiln.boards.ethos_u.memories import PORTS, Route
-from microkiln.boards.ethos_u.operations import BRICK_DEPTH, CONSTANTS, FAST, Kernel, Kind, ShramLayout, Span
+from microkiln.boards.ethos_u.operations import BRICK_DEPTH, CONSTANTS, FAST, KernelOp, Kind, ShramLayout, Span
 from microkiln.boards.ethos_u.shram import MAX_BLOCK, plan_layout
 from microkiln.boards.ethos_u.traffic import kernel_traffic
 
@@ -34,7 +34,7 @@ class Blocking:
 
 
 @lru_cache(maxsize=4096)
-def blockings(config: NpuConfig, routes: tuple[Route, ...], kernel: Kernel, staged: bool) -> tuple[Blocking, ...]:
+def blockings(config: NpuConfig, routes: tuple[Route, ...], kernel: KernelOp, staged: bool) -> tuple[Blocking, ...]:
     """Those worth a look. `staged` says that the scales are in the SRAM."""
     if kernel.kind is Kind.CONV:
         traversals = (replace(kernel, part_kernel_first=first) for first in (False, True))
@@ -51,7 +51,7 @@ def blockings(config: NpuConfig, routes: tuple[Route, ...], kernel: Kernel, stag
 
 @lru_cache(maxsize=16)
 def _fitting(
-    config: NpuConfig, routes: tuple[Route, ...], kernel: Kernel
+    config: NpuConfig, routes: tuple[Route, ...], kernel: KernelOp
 ) -> list[tuple[Shape, ShramLayout, tuple[float, ...]]]:
     found = []
     for block in _blocks(config, kernel):
@@ -64,7 +64,7 @@ def _fitting(
     return found
 
 
-def _blocks(config: NpuConfig, kernel: Kernel) -> Iterator[Shape]:
+def _blocks(config: NpuConfig, kernel: KernelOp) -> Iterator[Shape]:
     """For a few depths and widths, the tallest block that fits, and a lower one that fills the pipeline sooner."""
     unit, shape = config.micro_block, kernel.ofm.shape
     whole_depth = round_up(shape.depth, unit.depth * (config.cores if kernel.kind.has_weights else 1))

@@ -4,33 +4,33 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from microkiln.boards.ethos_u.geometry import ceil_div
-from microkiln.compiler.backends.ethos_u.tasks import Buffer, Network, Task, View
+from microkiln.compiler.backends.ethos_u.tasks import Network, NpuBuffer, Task, View
 
 _MAX_TASKS = 10
 _STRIPE_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 48)
 
 
 @dataclass(frozen=True, eq=False)
-class Cascade:
+class NpuCascade:
     """A single task in one stripe is one too."""
 
     first: int  # its position among the network's tasks
     heights: Mapping[Task, int]  # of each task's tallest stripe
     stripes: Sequence[tuple[Task, range]]
-    rings: Mapping[Buffer, int]  # the rows of each rolling buffer
-    rows_held: Sequence[Mapping[Buffer, int]] = ()  # during each stripe, of the buffers that it fills or empties
+    rings: Mapping[NpuBuffer, int]  # the rows of each rolling buffer
+    rows_held: Sequence[Mapping[NpuBuffer, int]] = ()  # during each stripe, of the buffers that it fills or empties
 
     @property
     def end(self) -> int:
         return self.first + len(self.heights)
 
 
-def whole(network: Network, index: int) -> Cascade:
+def whole(network: Network, index: int) -> NpuCascade:
     task = network.tasks[index]
-    return Cascade(index, {task: task.height}, [(task, range(task.height))], {})
+    return NpuCascade(index, {task: task.height}, [(task, range(task.height))], {})
 
 
-def cascades_to(network: Network, last: int) -> Iterator[Cascade]:
+def cascades_to(network: Network, last: int) -> Iterator[NpuCascade]:
     """Those in several stripes that end in that task."""
     tasks, height = network.tasks, network.tasks[last].height
     for first in range(last, max(last - _MAX_TASKS, -1), -1):
@@ -42,20 +42,20 @@ def cascades_to(network: Network, last: int) -> Iterator[Cascade]:
             yield _striped(network, first, last, rows)
 
 
-def upward(network: Network, cascade: Cascade) -> Cascade:
+def upward(network: Network, cascade: NpuCascade) -> NpuCascade:
     """From the bottom row up. An output that moves into its input must start a little ahead of it, so a chain of
     cascades creeps through memory unless they take turns in direction."""
     return _striped(network, cascade.first, cascade.end - 1, list(cascade.heights.values())[-1], upward=True)
 
 
-def _striped(network: Network, first: int, last: int, rows: int, upward: bool = False) -> Cascade:
+def _striped(network: Network, first: int, last: int, rows: int, upward: bool = False) -> NpuCascade:
     """Until a stripe is recorded, rows count from the end at which the work starts."""
     tasks = network.tasks[first : last + 1]
     makers = {task.ofm.buffer: task for task in tasks}
     heights = {task: ceil_div(rows * task.height, tasks[-1].height) for task in tasks}
     spans = network.lifetimes
     rings = {buffer: 0 for buffer in makers if spans[buffer][1] <= last and makers[buffer] is not tasks[-1]}
-    readers: dict[Buffer, list[tuple[Task, View]]] = {}
+    readers: dict[NpuBuffer, list[tuple[Task, View]]] = {}
     for task in tasks:
         for view in task.inputs:
             readers.setdefault(view.buffer, []).append((task, view))
@@ -71,7 +71,7 @@ def _striped(network: Network, first: int, last: int, rows: int, upward: bool = 
     def needed(task: Task, view: View, rows: range) -> range:
         return turned(task.rows_read(view, turned(rows, task.height)), view.shape.height)
 
-    def oldest_needed(buffer: Buffer) -> int:
+    def oldest_needed(buffer: NpuBuffer) -> int:
         waiting = ((task, view) for task, view in readers[buffer] if done[task] < task.height)
         starts = (needed(task, view, range(done[task], task.height)).start for task, view in waiting)
         return min(starts, default=buffer.shape.height)
@@ -97,4 +97,4 @@ def _striped(network: Network, first: int, last: int, rows: int, upward: bool = 
     for task in reversed(tasks):
         if task.ofm.buffer not in rings:
             advance(task, task.height)
-    return Cascade(first, heights, stripes, rings, rows_held)
+    return NpuCascade(first, heights, stripes, rings, rows_held)

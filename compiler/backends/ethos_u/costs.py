@@ -9,12 +9,12 @@ import numpy as np
 from microkiln.boards.ethos_u.commands import ALIGNMENT
 from microkiln.boards.ethos_u.configs import NpuConfig
 from microkiln.boards.ethos_u.memories import MemoryMode, Route, default_system
-from microkiln.boards.ethos_u.operations import ARENA, CONSTANTS, FAST, SHRAM, Kernel, Operands, OutputStage, Span
+from microkiln.boards.ethos_u.operations import ARENA, CONSTANTS, FAST, SHRAM, BinaryOperands, KernelOp, NpuOutput, Span
 from microkiln.boards.ethos_u.weight_codec import encode_weights
 from microkiln.boards.ethos_u.weight_order import PADDING, WeightOrder
 from microkiln.compiler.backends.ethos_u.blocks import Blocking, blockings
-from microkiln.compiler.backends.ethos_u.operations import Place, operation
-from microkiln.compiler.backends.ethos_u.tasks import Buffer, Network, Step, Task
+from microkiln.compiler.backends.ethos_u.operations import BufferPlace, operation
+from microkiln.compiler.backends.ethos_u.tasks import Network, NpuBuffer, Stripe, Task
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Weights:
         return tuple(Span(region, int(start), len(part)) for start, part in zip(starts, self.parts, strict=False))
 
 
-class Costs:
+class CostModel:
     """With `spilled`, all feature maps are in the arena even where that is not the SRAM."""
 
     def __init__(
@@ -50,7 +50,7 @@ class Costs:
         self.best = cache(self._best)
         self.weights = cache(self._weights)
 
-    def region(self, buffer: Buffer) -> int:
+    def region(self, buffer: NpuBuffer) -> int:
         return CONSTANTS if buffer.data is not None else ARENA if buffer in self.network.edges else self._inner
 
     def fetch_cycles(self, size: float) -> float:
@@ -76,17 +76,17 @@ class Costs:
             parts += records + bytes(-len(records) % ALIGNMENT), _compressed(ordered.tobytes())
         return Weights(tuple(parts))
 
-    def _outline(self, task: Task, rows: int, channels: int) -> Kernel:
+    def _outline(self, task: Task, rows: int, channels: int) -> KernelOp:
         """A stripe from the middle, without what has no bearing on its cost, so that like layers share a search."""
 
-        def place_of(buffer: Buffer) -> Place:
-            return Place(self.region(buffer), 0, buffer.shape.height, buffer in self.network.bricks)
+        def place_of(buffer: NpuBuffer) -> BufferPlace:
+            return BufferPlace(self.region(buffer), 0, buffer.shape.height, buffer in self.network.bricks)
 
         first = (task.height - rows) // 2
-        kernel = operation(self.config, Step(task, range(first, first + rows), range(channels)), place_of)
+        kernel = operation(self.config, Stripe(task, range(first, first + rows), range(channels)), place_of)
         ofm, ifm, *ifm2 = (replace(each, zero_point=0, bases=()) for each in (kernel.ofm, *kernel.inputs))
-        output = OutputStage(table=Span(SHRAM, 0, 0) if task.table else None)
-        return replace(kernel, ofm=ofm, ifm=ifm, ifm2=next(iter(ifm2), None), operands=Operands(), output=output)
+        output = NpuOutput(table=Span(SHRAM, 0, 0) if task.table else None)
+        return replace(kernel, ofm=ofm, ifm=ifm, ifm2=next(iter(ifm2), None), operands=BinaryOperands(), output=output)
 
 
 @lru_cache(maxsize=512)  # many blocks and configurations put the weights in the same order

@@ -7,7 +7,7 @@ from itertools import islice, product
 from microkiln.boards.ethos_u.configs import NpuConfig
 from microkiln.boards.ethos_u.fields import Upscale
 from microkiln.boards.ethos_u.geometry import ceil_div
-from microkiln.boards.ethos_u.operations import BRICK_DEPTH, CONSTANTS, SHRAM, FeatureMap, Kernel, Span, Transfer, Wait
+from microkiln.boards.ethos_u.operations import BRICK_DEPTH, CONSTANTS, SHRAM, DmaOp, FeatureMap, KernelOp, Span, Wait
 from microkiln.boards.ethos_u.shram import (
     BANK_BYTES,
     TABLE_BANKS,
@@ -16,7 +16,7 @@ from microkiln.boards.ethos_u.shram import (
     jobs_per_block,
     table_address,
 )
-from microkiln.compiler.backends.ethos_u.tasks import Step, View
+from microkiln.compiler.backends.ethos_u.tasks import Stripe, View
 
 _MAX_BLOCKDEP = 3
 _Box = tuple[range, range, range]
@@ -30,8 +30,8 @@ class Waits:
         self._kernels: deque[list[Span]] = deque(maxlen=config.kernels_in_flight)
         self._transfers: deque[list[Span]] = deque(maxlen=config.transfers_in_flight)
 
-    def before(self, operation: Kernel | Transfer) -> list[Wait]:
-        if isinstance(operation, Kernel):
+    def before(self, operation: KernelOp | DmaOp) -> list[Wait]:
+        if isinstance(operation, KernelOp):
             spans = self._touched(operation)
             waits = _clear(self._transfers, spans, for_transfers=True)
             self._kernels.append(spans)
@@ -43,7 +43,7 @@ class Waits:
         self._transfers.append(spans)
         return waits
 
-    def _touched(self, kernel: Kernel) -> list[Span]:
+    def _touched(self, kernel: KernelOp) -> list[Span]:
         spans = [span for each in (*kernel.inputs, kernel.ofm) for span in _tiles(each)]
         spans += *kernel.weights, *kernel.scales
         if kernel.output.table:
@@ -74,7 +74,7 @@ def _tiles(image: FeatureMap) -> Iterator[Span]:
             yield Span(image.region, base, (rows - 1) * image.stride_y + row)
 
 
-def blockdep(config: NpuConfig, earlier_step: Step, earlier: Kernel, step: Step, kernel: Kernel) -> int:
+def blockdep(config: NpuConfig, earlier_step: Stripe, earlier: KernelOp, step: Stripe, kernel: KernelOp) -> int:
     """How many of the earlier kernel's jobs may be unfinished when this one starts."""
     if earlier.output.table and destroys_tables(config, kernel):
         return 0
@@ -92,7 +92,7 @@ def blockdep(config: NpuConfig, earlier_step: Step, earlier: Kernel, step: Step,
     return allowed
 
 
-def _blocks(step: Step, kernel: Kernel, backwards: bool = False) -> Iterator[_Box]:
+def _blocks(step: Stripe, kernel: KernelOp, backwards: bool = False) -> Iterator[_Box]:
     axes = zip((step.rows, range(kernel.ofm.shape.width), step.channels), kernel.block, strict=True)
     rows, columns, channels = (
         [axis[at : at + size] for at in range(0, len(axis), size)[:: -1 if backwards else 1][:_MAX_BLOCKDEP]]
@@ -101,7 +101,7 @@ def _blocks(step: Step, kernel: Kernel, backwards: bool = False) -> Iterator[_Bo
     return product(rows, columns, channels)
 
 
-def _jobs(config: NpuConfig, step: Step, kernel: Kernel, view: View) -> Iterator[_Box]:
+def _jobs(config: NpuConfig, step: Stripe, kernel: KernelOp, view: View) -> Iterator[_Box]:
     """What each reads of that input."""
     x, depth = kernel.window.x, input_block(config, kernel).depth
     for rows, columns, channels in _blocks(step, kernel):

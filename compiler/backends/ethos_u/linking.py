@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from microkiln.boards import Board
-from microkiln.boards.ethos_u.operations import ARENA, FeatureMap, Kernel, Operation, Span, Transfer
+from microkiln.boards.ethos_u.operations import ARENA, DmaOp, FeatureMap, KernelOp, Operation, Span
 from microkiln.compiler.backends.ethos_u.driver import stream_kernel
 from microkiln.compiler.backends.ethos_u.plan import BORROWED_SPACING, Outcome
 from microkiln.compiler.backends.ethos_u.registers import encode
-from microkiln.compiler.backends.ethos_u.tasks import Network, Step
+from microkiln.compiler.backends.ethos_u.tasks import Network, Stripe
 from microkiln.compiler.interface import kernel
 from microkiln.compiler.interface.region import Region
 
@@ -36,7 +36,7 @@ def schedule_of(region: Region, board: Board, network: Network, outcome: Outcome
     return kernel.Schedule(stream.cycles, stream.flash_bytes, *sizes, inputs, outputs, link)
 
 
-def _place(step: Step) -> tuple[int, int, int]:
+def _place(step: Stripe) -> tuple[int, int, int]:
     view = step.task.ofm
     y, x = view.strides or (view.shape.width * view.shape.depth, view.shape.depth)
     return view.offset + step.rows.start * y + step.channels.start, y, x
@@ -53,9 +53,9 @@ def _moved(operation: Operation, bases: Sequence[int]) -> Operation:
         upper, _, lower, _ = (address(old.region, base) for base in old.bases)
         return replace(old, bases=(upper, 0, lower if old.height0 < old.shape.height else 0, 0))
 
-    if isinstance(operation, Transfer):
+    if isinstance(operation, DmaOp):
         return replace(operation, target=span(operation.target))
-    if not isinstance(operation, Kernel):
+    if not isinstance(operation, KernelOp):
         return operation
     return replace(
         operation,

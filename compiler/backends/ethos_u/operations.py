@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 from microkiln.boards.ethos_u.configs import NpuConfig
 from microkiln.boards.ethos_u.fields import Upscale
 from microkiln.boards.ethos_u.geometry import Shape, ceil_div
-from microkiln.boards.ethos_u.operations import BRICK_DEPTH, FeatureMap, Kernel, Kind, Scale, ShramLayout
-from microkiln.compiler.backends.ethos_u.tasks import Buffer, Step, View
+from microkiln.boards.ethos_u.operations import BRICK_DEPTH, FeatureMap, KernelOp, Kind, Scale, ShramLayout
+from microkiln.compiler.backends.ethos_u.tasks import NpuBuffer, Stripe, View
 
 
 @dataclass(frozen=True)
-class Place:
+class BufferPlace:
     region: int
     offset: int
     rows: int  # fewer than its buffer has, for a rolling buffer
     bricks: bool = False
 
 
-def operation(config: NpuConfig, step: Step, place_of: Callable[[Buffer], Place]) -> Kernel:
+def operation(config: NpuConfig, step: Stripe, place_of: Callable[[NpuBuffer], BufferPlace]) -> KernelOp:
     """It still lacks its block, its weights, its table and BLOCKDEP."""
     task, window, output = step.task, step.task.window, step.task.output
     if len(step.rows) < task.height:
@@ -35,7 +35,7 @@ def operation(config: NpuConfig, step: Step, place_of: Callable[[Buffer], Place]
         return _feature_map(view, place_of(view.buffer), task.rows_read(view, step.rows), width, channels)
 
     width = task.ofm.shape.width
-    return Kernel(
+    return KernelOp(
         task.kind,
         read(task.ifm, ceil_div(window.x.unpadded_reach(width), window.zoom)),
         _feature_map(task.ofm, place_of(task.ofm.buffer), step.rows, width, step.channels),
@@ -50,7 +50,7 @@ def operation(config: NpuConfig, step: Step, place_of: Callable[[Buffer], Place]
     )
 
 
-def _feature_map(view: View, place: Place, rows: range, width: int, channels: range) -> FeatureMap:
+def _feature_map(view: View, place: BufferPlace, rows: range, width: int, channels: range) -> FeatureMap:
     buffer, size = view.buffer, view.buffer.element_bytes
     if place.bricks:
         stride_y, stride_x = buffer.row_bytes(True), BRICK_DEPTH * size

@@ -14,9 +14,9 @@ from microkiln.boards.ethos_u.configs import NpuConfig
 from microkiln.boards.ethos_u.geometry import ceil_div
 from microkiln.boards.ethos_u.memories import MemoryMode, Route
 from microkiln.compiler.backends.ethos_u.cascades import upward
-from microkiln.compiler.backends.ethos_u.costs import Costs
+from microkiln.compiler.backends.ethos_u.costs import CostModel
 from microkiln.compiler.backends.ethos_u.plan import Outcome, Plan
-from microkiln.compiler.backends.ethos_u.search import Choice, Search
+from microkiln.compiler.backends.ethos_u.search import CascadeChoice, Search
 from microkiln.compiler.backends.ethos_u.tasks import Network
 
 _RUNG = 1.09  # from one budget to the next at least, while the cascades still change
@@ -35,7 +35,7 @@ def outcomes(
 ) -> list[Outcome]:
     """None is outdone by another in memory, time and flash at once."""
     spills = (False, True) if mode is MemoryMode.DEDICATED_SRAM else (False,)
-    ladders = (_Ladder(Costs(network, config, mode, spilled, routes)) for spilled in spills)
+    ladders = (_Ladder(CostModel(network, config, mode, spilled, routes)) for spilled in spills)
     found = [outcome for ladder in ladders for outcome in ladder.climb()]
     figures = {(each.arena_bytes, each.fast_bytes, each.stream.cycles, each.stream.flash_bytes): each for each in found}
     return [
@@ -46,7 +46,7 @@ def outcomes(
 
 
 class _Ladder:
-    def __init__(self, costs: Costs) -> None:
+    def __init__(self, costs: CostModel) -> None:
         self._costs, self._search = costs, Search(costs)
         self._tight, self._roomy = cache(partial(_tight, costs)), cache(partial(_roomy, costs))
         self._tried: dict[tuple[Plan, int], Outcome] = {}  # by the SRAM that the plan was given
@@ -95,7 +95,7 @@ class _Ladder:
         return min(fitting, key=lambda pair: pair[0], default=(math.inf, None))
 
 
-def _tight(costs: Costs, choices: Sequence[Choice]) -> Plan:
+def _tight(costs: CostModel, choices: Sequence[CascadeChoice]) -> Plan:
     """The smaller of two plans: all cascades run down, or every other one runs up."""
     peak = max(choice.size for choice in choices)
     choices = [replace(each, slice_bytes=_COARSE) if each.size + 3 * _COARSE <= peak else each for each in choices]
@@ -105,7 +105,7 @@ def _tight(costs: Costs, choices: Sequence[Choice]) -> Plan:
     return min((Plan(costs, way, prefetches=True) for way in ways), key=lambda plan: plan.size)
 
 
-def _roomy(costs: Costs, tight: Plan) -> Plan | None:
+def _roomy(costs: CostModel, tight: Plan) -> Plan | None:
     """The same with room to fetch each slice of weights ahead, and finer slices where room is scarce."""
     finer = [
         replace(choice, slice_bytes=ceil_div(choice.slice_bytes, 2)) if choice.size > _CROWDED * tight.size else choice

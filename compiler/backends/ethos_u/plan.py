@@ -8,12 +8,12 @@ from microkiln.boards.ethos_u.geometry import round_up
 from microkiln.boards.ethos_u.operations import ARENA, CONSTANTS, FAST, Span
 from microkiln.compiler.backends.ethos_u.allocation import END, Claim, allocate, claim, claims_of
 from microkiln.compiler.backends.ethos_u.blocks import Blocking
-from microkiln.compiler.backends.ethos_u.costs import Costs, Weights
+from microkiln.compiler.backends.ethos_u.costs import CostModel, Weights
 from microkiln.compiler.backends.ethos_u.occupancy import Occupancy
-from microkiln.compiler.backends.ethos_u.operations import Place, operation
-from microkiln.compiler.backends.ethos_u.search import Choice, slices
+from microkiln.compiler.backends.ethos_u.operations import BufferPlace, operation
+from microkiln.compiler.backends.ethos_u.search import CascadeChoice, slices
 from microkiln.compiler.backends.ethos_u.stream import Stream, StreamWriter
-from microkiln.compiler.backends.ethos_u.tasks import Buffer, Step, Task
+from microkiln.compiler.backends.ethos_u.tasks import NpuBuffer, Stripe, Task
 
 # Until the arena is planned, input n lies at n + 1 times this if it is borrowed, where it overlaps nothing.
 BORROWED_SPACING = 1 << 32
@@ -45,7 +45,7 @@ class Plan:
     The weights that the choices stage have room set aside for them, from `lead` steps before their use.
     """
 
-    def __init__(self, costs: Costs, choices: Sequence[Choice], prefetches: bool, lead: int = 0) -> None:
+    def __init__(self, costs: CostModel, choices: Sequence[CascadeChoice], prefetches: bool, lead: int = 0) -> None:
         self._costs, self._prefetches = costs, prefetches and costs.can_stage
         self.choices = choices
         self._rings = {buffer: rows for choice in choices for buffer, rows in choice.cascade.rings.items()}
@@ -57,8 +57,8 @@ class Plan:
             (self._offsets[key] + int(pieces[-1, END]) for key, pieces in self._claims[costs.sram].items()), default=0
         )
 
-    def _sliced_steps(self) -> list[tuple[Step, _Part]]:
-        steps: list[tuple[Step, _Part]] = []
+    def _sliced_steps(self) -> list[tuple[Stripe, _Part]]:
+        steps: list[tuple[Stripe, _Part]] = []
         parts: dict[tuple[Task, range], _Part] = {}
         for choice in self.choices:
             for task, rows in choice.cascade.stripes:
@@ -67,7 +67,7 @@ class Plan:
                     new = _Part(task, choice.cascade.heights[task], channels, first=len(steps))
                     part = parts.setdefault((task, channels), new)
                     part.last = len(steps)
-                    steps.append((Step(task, rows, channels), part))
+                    steps.append((Stripe(task, rows, channels), part))
         return steps
 
     def _claims_by_region(self, lead: int) -> dict[int, dict[Hashable, Claim]]:
@@ -134,10 +134,10 @@ class Plan:
                 return None
         return sram.gap(size, number, part.last, part)
 
-    def _compute(self, writer: StreamWriter, step: Step, part: _Part, staged_at: int | None) -> None:
+    def _compute(self, writer: StreamWriter, step: Stripe, part: _Part, staged_at: int | None) -> None:
         costs, network = self._costs, self._costs.network
 
-        def place_of(buffer: Buffer) -> Place:
+        def place_of(buffer: NpuBuffer) -> BufferPlace:
             if buffer.data is not None:
                 offset = writer.constant(buffer.data).offset
             elif buffer in network.borrowed:
@@ -145,7 +145,7 @@ class Plan:
             else:
                 offset = self._offsets[buffer]
             rows = self._rings.get(buffer, buffer.shape.height)
-            return Place(costs.region(buffer), offset, rows, buffer in network.bricks)
+            return BufferPlace(costs.region(buffer), offset, rows, buffer in network.bricks)
 
         blocking = self._blocking(part, staged_at is not None)
         spans: tuple[Span, ...] = ()

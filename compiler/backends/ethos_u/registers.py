@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from microkiln.boards.ethos_u import fields
 from microkiln.boards.ethos_u.commands import Command, Opcode
 from microkiln.boards.ethos_u.configs import NpuConfig
-from microkiln.boards.ethos_u.operations import FeatureMap, Kernel, Kind, Operation, Scale, Transfer
+from microkiln.boards.ethos_u.operations import DmaOp, FeatureMap, KernelOp, Kind, Operation, Scale
 from microkiln.boards.ethos_u.shram import TABLE_SLOT_BYTES, table_address
 
 _INT16 = (-32768, 32767)
@@ -24,10 +24,10 @@ class Encoder:
 
     def add(self, operation: Operation) -> int:
         """Returns the offset of the command that starts it."""
-        if isinstance(operation, Kernel):
+        if isinstance(operation, KernelOp):
             self._kernel(operation)
             start = Command(*operation.kind.value)
-        elif isinstance(operation, Transfer):
+        elif isinstance(operation, DmaOp):
             source, target = operation.source, operation.target
             self._set(DMA0_SRC_REGION=source.region, DMA0_SRC=source.offset, DMA0_LEN=source.length)
             self._set(DMA0_DST_REGION=target.region, DMA0_DST=target.offset)
@@ -40,7 +40,7 @@ class Encoder:
     def finish(self) -> bytes:
         return bytes(self.stream + Command(Opcode.STOP, 0xFFFF).encode())
 
-    def _kernel(self, kernel: Kernel) -> None:
+    def _kernel(self, kernel: KernelOp) -> None:
         operands, block, shape, layout = kernel.operands, kernel.block, kernel.ofm.shape, kernel.layout
         self._feature_map("IFM_", kernel.ifm)
         self._set(
@@ -72,7 +72,7 @@ class Encoder:
         self._set(prefix, HEIGHT0_M1=image.height0 - 1, HEIGHT1_M1=image.height1 - 1, WIDTH0_M1=image.width0 - 1)
         self._set(prefix, STRIDE_Y=image.stride_y, STRIDE_X=image.stride_x, STRIDE_C=image.stride_c)
 
-    def _output_stage(self, kernel: Kernel) -> None:
+    def _output_stage(self, kernel: KernelOp) -> None:
         output, activation = kernel.output, 0
         precision = _precision(kernel.ofm, fields.OUTPUT_SIZE_LOG2) | fields.ROUNDING.put(output.rounding)
         if output.scale:
@@ -85,7 +85,7 @@ class Encoder:
         low, high = output.clamp or _INT16
         self._set(OFM_PRECISION=precision, ACTIVATION=activation, ACTIVATION_MIN=low, ACTIVATION_MAX=high)
 
-    def _window(self, kernel: Kernel) -> None:
+    def _window(self, kernel: KernelOp) -> None:
         y, x = kernel.window.y, kernel.window.x
         self._set("IFM_PAD_", TOP=y.pad_before, BOTTOM=y.pad_after, LEFT=x.pad_before, RIGHT=x.pad_after)
         steps = fields.STRIDE_Y_M1.put(y.stride - 1) | fields.STRIDE_X_M1.put(x.stride - 1)
@@ -93,7 +93,7 @@ class Encoder:
         steps |= fields.PART_KERNEL_FIRST.put(kernel.part_kernel_first)
         self._set("KERNEL_", HEIGHT_M1=y.size - 1, WIDTH_M1=x.size - 1, STRIDE=steps)
 
-    def _second_operand(self, kernel: Kernel) -> None:
+    def _second_operand(self, kernel: KernelOp) -> None:
         operands, second = kernel.operands, kernel.ifm2
         broadcast = fields.SWAP_OPERANDS.put(operands.swapped)
         if second:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from microkiln.boards.ethos_u.geometry import ceil_div, round_up
 from microkiln.boards.ethos_u.operations import BRICK_DEPTH
-from microkiln.compiler.backends.ethos_u.cascades import Cascade, cascades_to, whole
-from microkiln.compiler.backends.ethos_u.costs import Costs
-from microkiln.compiler.backends.ethos_u.tasks import Buffer, Task
+from microkiln.compiler.backends.ethos_u.cascades import NpuCascade, cascades_to, whole
+from microkiln.compiler.backends.ethos_u.costs import CostModel
+from microkiln.compiler.backends.ethos_u.tasks import NpuBuffer, Task
 
 _COMMAND_BYTES = 130  # of a stripe, typically
 _ISSUE_CYCLES = 40  # that a stripe loses between its neighbours
@@ -19,8 +19,8 @@ _FEW_STRIPES, _FAR_BELOW = 4, 0.6
 
 
 @dataclass(frozen=True, eq=False)
-class Choice:
-    cascade: Cascade
+class CascadeChoice:
+    cascade: NpuCascade
     staged: frozenset[Task]  # those whose weights are sure of a place in the SRAM
     size: int
     cycles: float
@@ -36,10 +36,10 @@ def slices(task: Task, size: int) -> list[range]:
 
 
 class Search:
-    def __init__(self, costs: Costs) -> None:
+    def __init__(self, costs: CostModel) -> None:
         self._costs, network = costs, costs.network
         self._sizes = {each: network.size(each) for each in network.lifetimes if costs.region(each) == costs.sram}
-        self._live: list[list[Buffer]] = [[] for _ in network.tasks]
+        self._live: list[list[NpuBuffer]] = [[] for _ in network.tasks]
         for buffer in self._sizes:
             first, last = network.lifetimes[buffer]
             for live in self._live[max(first, 0) : last + 1]:
@@ -70,7 +70,7 @@ class Search:
             least.append(min(max(least[choice.cascade.first], choice.size) for choice in choices))
         return least[-1]
 
-    def quickest(self, budget: float) -> tuple[Choice, ...]:
+    def quickest(self, budget: float) -> tuple[CascadeChoice, ...]:
         """The budget must be at least `least_size`."""
         cycles, last = [0.0], []
         for choices in self._ending:
@@ -84,7 +84,7 @@ class Search:
             end = chosen[-1].cascade.first
         return tuple(reversed(chosen))
 
-    def _size(self, cascade: Cascade) -> int:
+    def _size(self, cascade: NpuCascade) -> int:
         network, varying = self._costs.network, cascade.rows_held[0] if cascade.rows_held else {}
         size = 0
         for buffer in set().union(*self._live[cascade.first : cascade.end]).difference(varying):
@@ -94,12 +94,12 @@ class Search:
         row_bytes = [(buffer, network.row_bytes(buffer)) for buffer in varying if buffer in self._sizes]
         return size + max((sum(held[each] * row for each, row in row_bytes) for held in cascade.rows_held), default=0)
 
-    def _whole_choices(self, cascade: Cascade) -> Iterator[Choice]:
+    def _whole_choices(self, cascade: NpuCascade) -> Iterator[CascadeChoice]:
         """With the weights read in place, or staged in slices: one at a time, or two so that they take turns."""
         costs, size, (task,) = self._costs, self._size(cascade), cascade.heights
         if costs.network.replaceable(cascade.first) & self._sizes.keys():
             size -= self._sizes.get(task.ofm.buffer, 0)
-        yield Choice(cascade, frozenset(), size, streamed := self._cycles(task, task.height, 1, staged=False))
+        yield CascadeChoice(cascade, frozenset(), size, streamed := self._cycles(task, task.height, 1, staged=False))
         if not (task.filters and costs.can_stage):
             return
         weights, depth = task.filters.estimated_bytes, task.ofm.shape.depth
@@ -109,9 +109,9 @@ class Search:
             fetch, largest = costs.fetch_cycles(weights), weights * len(parts[0]) // depth
             for room, cycles in ((largest, compute + fetch), (min(weights, 2 * largest), max(compute, fetch * 1.1))):
                 if cycles < streamed:
-                    yield Choice(cascade, frozenset([task]), size + room, cycles, slice_bytes)
+                    yield CascadeChoice(cascade, frozenset([task]), size + room, cycles, slice_bytes)
 
-    def _striped_choices(self, cascade: Cascade) -> Iterator[Choice]:
+    def _striped_choices(self, cascade: NpuCascade) -> Iterator[CascadeChoice]:
         """With no weights staged, and then with more and more of those that gain most for their size."""
         costs, counts = self._costs, Counter(task for task, _ in cascade.stripes)
         size, cycles = self._size(cascade), 0.0
@@ -123,11 +123,11 @@ class Search:
                 weights, staged = task.filters.estimated_bytes, self._cycles(task, rows, counts[task], staged=True)
                 gains.append((streamed - staged - costs.fetch_cycles(weights), weights, task))
         chosen: Sequence[Task] = ()
-        yield Choice(cascade, frozenset(), size, cycles)
+        yield CascadeChoice(cascade, frozenset(), size, cycles)
         for gain, weights, task in sorted(gains, key=lambda entry: -entry[0] / entry[1]):
             if gain > 0:
                 chosen, size, cycles = (*chosen, task), size + weights, cycles - gain
-                yield Choice(cascade, frozenset(chosen), size, cycles)
+                yield CascadeChoice(cascade, frozenset(chosen), size, cycles)
 
     def _cycles(self, task: Task, rows: int, stripes: int, staged: bool) -> float:
         costs, commands = self._costs, self._costs.fetch_cycles(_COMMAND_BYTES)

@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 from microkiln.boards.ethos_u.commands import ALIGNMENT
 from microkiln.boards.ethos_u.configs import NpuConfig
 from microkiln.boards.ethos_u.memories import Route
-from microkiln.boards.ethos_u.operations import CONSTANTS, SHRAM, Kernel, Operation, Span, Transfer
+from microkiln.boards.ethos_u.operations import CONSTANTS, SHRAM, DmaOp, KernelOp, Operation, Span
 from microkiln.boards.ethos_u.shram import BANK_BYTES, TABLE_BANKS, TABLE_SLOT_BYTES, destroys_tables, table_address
 from microkiln.boards.ethos_u.timeline import Timeline
 from microkiln.compiler.backends.ethos_u.hazards import Waits, blockdep
 from microkiln.compiler.backends.ethos_u.registers import Encoder
-from microkiln.compiler.backends.ethos_u.tasks import Step
+from microkiln.compiler.backends.ethos_u.tasks import Stripe
 
 
 @dataclass(frozen=True)
 class Stream:
     operations: Sequence[Operation]
-    steps: tuple[Step, ...]  # the one that each kernel operation computes
+    steps: tuple[Stripe, ...]  # the one that each kernel operation computes
     constants: Sequence[bytes]
     flash_bytes: int
     cycles: int
@@ -28,7 +28,7 @@ class StreamWriter:
         self._config, self._encoder, self._waits = config, Encoder(config), Waits(config)
         self.timeline = Timeline(config, dict(enumerate(routes)), routes[CONSTANTS])
         self._operations: list[Operation] = []
-        self._kernels: list[tuple[Step, Kernel]] = []
+        self._kernels: list[tuple[Stripe, KernelOp]] = []
         self._constants: dict[bytes, Span] = {}
         self._constant_bytes = 0
         self._tables: dict[bytes, Span] = {}
@@ -44,9 +44,9 @@ class StreamWriter:
 
     def load(self, data: bytes, region: int, offset: int) -> None:
         source = self.constant(data)
-        self._issue(Transfer(source, Span(region, offset, source.length)))
+        self._issue(DmaOp(source, Span(region, offset, source.length)))
 
-    def compute(self, step: Step, kernel: Kernel) -> None:
+    def compute(self, step: Stripe, kernel: KernelOp) -> None:
         if step.task.table:
             kernel = replace(kernel, output=replace(kernel.output, table=self._table(step.task.table)))
         elif destroys_tables(self._config, kernel):
@@ -76,7 +76,7 @@ class StreamWriter:
             self.load(entries, SHRAM, span.offset)
         return self._tables[entries]
 
-    def _issue(self, operation: Kernel | Transfer) -> None:
+    def _issue(self, operation: KernelOp | DmaOp) -> None:
         for each in (*self._waits.before(operation), operation):
             self._operations.append(each)
             self.timeline.issue(self._encoder.add(each), each)

@@ -9,12 +9,12 @@ import numpy as np
 from microkiln.boards.ethos_u.commands import ALIGNMENT
 from microkiln.boards.ethos_u.fields import Upscale
 from microkiln.boards.ethos_u.geometry import Shape, round_up
-from microkiln.boards.ethos_u.operations import BRICK_DEPTH, Kind, Operands, OutputStage, Window
+from microkiln.boards.ethos_u.operations import BRICK_DEPTH, BinaryOperands, Kind, NpuOutput, NpuWindow
 from microkiln.compiler.ir.tensor import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Buffer:
+class NpuBuffer:
     shape: Shape
     dtype: str
     data: bytes | None = field(default=None, repr=False)  # of a constant
@@ -31,7 +31,7 @@ class Buffer:
 class View:
     """Elements of a buffer. Its `offset`, and its `strides` between rows and between columns, count elements."""
 
-    buffer: Buffer
+    buffer: NpuBuffer
     shape: Shape
     zero_point: int = 0
     offset: int = 0
@@ -62,10 +62,10 @@ class Task:
     kind: Kind
     ifm: View
     ofm: View
-    output: OutputStage
-    window: Window = field(default_factory=Window)
+    output: NpuOutput
+    window: NpuWindow = field(default_factory=NpuWindow)
     ifm2: View | None = None
-    operands: Operands = field(default_factory=Operands)
+    operands: BinaryOperands = field(default_factory=BinaryOperands)
     filters: Filters | None = None
     table: bytes | None = field(default=None, repr=False)
     node: int = 0  # the position in the region of the node that it serves
@@ -92,7 +92,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Step:
+class Stripe:
     """The part of a task that one operation computes."""
 
     task: Task
@@ -103,16 +103,16 @@ class Step:
 @dataclass(frozen=True, eq=False)
 class Network:
     tasks: tuple[Task, ...]
-    inputs: tuple[Buffer, ...]
-    outputs: tuple[Buffer, ...]
-    borrowed: frozenset[Buffer]  # the inputs that lie elsewhere, and must stay as they are
+    inputs: tuple[NpuBuffer, ...]
+    outputs: tuple[NpuBuffer, ...]
+    borrowed: frozenset[NpuBuffer]  # the inputs that lie elsewhere, and must stay as they are
 
     @cached_property
-    def edges(self) -> frozenset[Buffer]:
+    def edges(self) -> frozenset[NpuBuffer]:
         return frozenset((*self.inputs, *self.outputs))
 
     @cached_property
-    def lifetimes(self) -> Mapping[Buffer, tuple[int, int]]:
+    def lifetimes(self) -> Mapping[NpuBuffer, tuple[int, int]]:
         """For each buffer that needs a place, the first task and the last that need it."""
         spans = dict.fromkeys(self.inputs, (-1, -1))
         for index, task in enumerate(self.tasks):
@@ -122,13 +122,13 @@ class Network:
         return {buffer: span for buffer, span in spans.items() if buffer.data is None and buffer not in self.borrowed}
 
     @cached_property
-    def bricks(self) -> frozenset[Buffer]:
+    def bricks(self) -> frozenset[NpuBuffer]:
         """Bricks make long bursts. Up to one brick deep, NHWC does so too, and is no larger."""
         viewed = {view.buffer for task in self.tasks for view in (*task.inputs, task.ofm) if not view.is_whole}
         inner = self.lifetimes.keys() - self.edges - viewed
         return frozenset(buffer for buffer in inner if buffer.shape.depth > BRICK_DEPTH)
 
-    def replaceable(self, index: int) -> set[Buffer]:
+    def replaceable(self, index: int) -> set[NpuBuffer]:
         """The inputs that the task can write its result over, element for element, if it runs on its own."""
         task, result = self.tasks[index], self.tasks[index].ofm.buffer
         if not (task.kind.is_elementwise and all(view.is_whole for view in (*task.inputs, task.ofm))):
@@ -141,8 +141,8 @@ class Network:
             if (buffer in self.bricks) == (result in self.bricks)
         }
 
-    def row_bytes(self, buffer: Buffer) -> int:
+    def row_bytes(self, buffer: NpuBuffer) -> int:
         return buffer.row_bytes(buffer in self.bricks)
 
-    def size(self, buffer: Buffer) -> int:
+    def size(self, buffer: NpuBuffer) -> int:
         return buffer.shape.height * self.row_bytes(buffer)

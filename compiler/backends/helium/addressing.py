@@ -8,7 +8,7 @@ REACH = 127
 
 
 @dataclass(frozen=True)
-class Access:
+class PointerUse:
     """The pointer moves `before`, is used with `offset`, and moves `after`."""
 
     before: int
@@ -19,7 +19,7 @@ class Access:
 @dataclass(frozen=True)
 class Walk:
     start: int  # where the pointer has to be at first
-    accesses: tuple[Access, ...]
+    accesses: tuple[PointerUse, ...]
 
     @classmethod
     def over(cls, positions: Sequence[int], advance: int | None = None) -> "Walk":
@@ -33,12 +33,12 @@ class Walk:
         # An access at offset 0 can move the pointer afterwards for free, so each base is near its run's last.
         bases = [min(max(run[-1], max(run) - REACH), min(run) + REACH) for run in runs]
         accesses = [
-            Access(0 if index else base - previous, position - base)
+            PointerUse(0 if index else base - previous, position - base)
             for run, base, previous in zip(runs, bases, bases[:1] + bases, strict=False)
             for index, position in enumerate(run)
         ]
         if accesses and advance is not None:
-            accesses[-1] = Access(accesses[-1].before, accesses[-1].offset, bases[0] + advance - bases[-1])
+            accesses[-1] = PointerUse(accesses[-1].before, accesses[-1].offset, bases[0] + advance - bases[-1])
         return cls(bases[0] if bases else 0, tuple(accesses))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from microkiln.compiler.backends.helium.gemm import multiply_columns
 from microkiln.compiler.backends.helium.gemm_floats import multiply_floats
 from microkiln.compiler.backends.helium.gemm_int16 import multiply_int16
-from microkiln.compiler.backends.helium.im2col import Gather
+from microkiln.compiler.backends.helium.im2col import Im2col
 from microkiln.compiler.backends.shared.accumulators import Sums, ungrouped
 from microkiln.compiler.backends.shared.checks import too_many_groups
 from microkiln.compiler.backends.shared.windows import in_bytes, is_contiguous, joins_rows, padding_row, windowed_kernel
@@ -39,7 +39,7 @@ class _Gathering(Template):
     window: Window  # with its depth in bytes
     output_bytes: int  # of a pixel
     batch: int
-    gather: Gather
+    gather: Im2col
     multiply: Function
 
 
@@ -60,7 +60,7 @@ def lower(region: Region) -> Kernel:
         entry = Function.of("pointwise", _Pointwise(title, window, pixel_bytes, joins_rows(window), multiply))
         at_once = at_once if joins_rows(window) else 1
     else:
-        gather = Gather.of(window, zero_point)
+        gather = Im2col.of(window, zero_point)
         multiply, stream = _multiply(region, gather.depth, gather.pitch)
         fitting = _BATCH_BYTES[region.optimize] // gather.pitch
         batch = min(max(at_once, fitting - fitting % at_once), window.output_rows * columns.outputs)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.backends.helium import convolution
-from microkiln.compiler.backends.helium.addressing import Access, Walk, covering
-from microkiln.compiler.backends.helium.requantize import HEADROOM, OCTET, Form, Requantization
+from microkiln.compiler.backends.helium.addressing import PointerUse, Walk, covering
+from microkiln.compiler.backends.helium.requantize import HEADROOM, OCTET, HeliumEpilogue, HeliumRequantization
 from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.windows import Stretch, padding_row, stretches_of, windowed_kernel
 from microkiln.compiler.backends.shared.words import stream_of
@@ -31,7 +31,7 @@ _MAX_UNROLLED_TAPS = 512  # in all of a row's stretches
 @dataclass(frozen=True)
 class _Read:
     row: int
-    access: Access | None  # None in the padding
+    access: PointerUse | None  # None in the padding
     opens_row: bool = False
 
 
@@ -55,7 +55,7 @@ class _Row(Template):
     holds_rows: bool  # whether each row's pointer has a register
     zero_point: int
     sweeps: tuple[_Sweep, ...]
-    form: Form
+    form: HeliumEpilogue
     offsets: tuple[int, int] = _OFFSETS
 
 
@@ -84,7 +84,7 @@ def lower(region: Region) -> Kernel:
     if not _has_own_kernel(node, window):
         return convolution.lower(region)
     sums = Sums.of(node)
-    requantization, holds_rows = Requantization.of(sums), window.rows.taps <= _ROW_POINTERS
+    requantization, holds_rows = HeliumRequantization.of(sums), window.rows.taps <= _ROW_POINTERS
     sweeps = tuple(_sweep(window, stretch, holds_rows) for stretch in _stretches(window, region.optimize))
     row = _Row(window.depth, window.columns.stride * window.depth, holds_rows, zero_point, sweeps, requantization.form)
     entry = Function.of("depthwise", _Depthwise(window, Function.of("depthwise_row", row)))
@@ -124,7 +124,7 @@ def _sweep(window: Window, stretch: Stretch, holds_rows: bool) -> _Sweep:
     return _Sweep(stretch.count, pixels, columns.position(stretch.first, 0) * depth, tuple(starts), by_pair, stores)
 
 
-def _parts(sums: Sums, requantization: Requantization) -> Iterator[Array]:
+def _parts(sums: Sums, requantization: HeliumRequantization) -> Iterator[Array]:
     weights = sums.filters.reshape(len(sums.filters), -1).astype(np.int8)
     pairs, single = divmod(weights.shape[1], 2)
     starts = requantization.starts.astype(np.int64) - pairs * sum(_OFFSETS) - single * _OFFSETS[0]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.backends.helium.addressing import VECTOR, covering
-from microkiln.compiler.backends.helium.requantize import OCTET, Form, Requantization
+from microkiln.compiler.backends.helium.requantize import OCTET, HeliumEpilogue, HeliumRequantization
 from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.loops import Unrolling
 from microkiln.compiler.backends.shared.words import stream_of
@@ -38,7 +38,7 @@ class _Multiply(Template):
     channels: int
     positions: tuple[int, ...]
     passes: tuple[_Pass, ...]
-    form: Form
+    form: HeliumEpilogue
 
 
 def multiply_columns(
@@ -46,7 +46,7 @@ def multiply_columns(
 ) -> tuple[Function, Array]:
     """The function and its stream. Columns have `depth` bytes, of which any beyond the filters' count for nothing,
     and lie `pitch` apart. `group_sizes` are the numbers of pixels that it must be able to take at a time."""
-    positions, requantization = covering(depth, VECTOR), Requantization.of(sums)
+    positions, requantization = covering(depth, VECTOR), HeliumRequantization.of(sums)
     passes = tuple(_pass(pixels, len(positions), optimize) for pixels in group_sizes)
     template = _Multiply(depth, pitch, len(sums.filters), tuple(positions), passes, requantization.form)
     return Function.of("multiply", template), stream_of(_parts(_vectors(sums, positions), requantization))
@@ -69,7 +69,7 @@ def _vectors(sums: Sums, positions: list[int]) -> Array:
     return vectors
 
 
-def _parts(vectors: Array, requantization: Requantization) -> Iterator[Array]:
+def _parts(vectors: Array, requantization: HeliumRequantization) -> Iterator[Array]:
     """The last channel stands in for those that are missing. Up to four last ones make a single tile."""
     channels = len(vectors)
     for first in range(0, channels, OCTET):

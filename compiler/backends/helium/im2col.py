@@ -38,7 +38,7 @@ class _Part(Template):
 
 
 @dataclass(frozen=True)
-class Gather:
+class Im2col:
     depth: int  # of a column, in bytes
     pitch: int
     inner: range  # the output pixels of a row that `inside` serves. For the others there are `clear` and `part`
@@ -47,7 +47,7 @@ class Gather:
     part: Function
 
     @classmethod
-    def of(cls, window: Window, zero_point: int) -> "Gather":
+    def of(cls, window: Window, zero_point: int) -> "Im2col":
         """The window's depth is in bytes. Runs are copied in pieces of 4, 8 or 16; a short one drags more along."""
         rows, columns, pixel = window.rows.taps, window.columns, window.depth
         row_bytes = columns.taps * pixel

@@ -18,7 +18,7 @@ _MAX_NARROWING_SHIFT = 16
 
 
 @dataclass(frozen=True)
-class Form:
+class HeliumEpilogue:
     """The part of a requantisation that is in the code."""
 
     kind: Literal["fitted", "shifted", "wide"]
@@ -30,16 +30,16 @@ class Form:
 
 
 @dataclass(frozen=True)
-class Requantization:
+class HeliumRequantization:
     """Each array has a value per channel, in the type in which the code loads it."""
 
-    form: Form
+    form: HeliumEpilogue
     starts: Array  # of the accumulators
     scaling: tuple[Array, ...]  # loaded for four channels
     finishing: tuple[Array, ...] = ()  # loaded for all eight
 
     @classmethod
-    def of(cls, sums: Sums) -> "Requantization":
+    def of(cls, sums: Sums) -> "HeliumRequantization":
         return _fitted(sums) or _stepwise(sums)
 
 
@@ -51,7 +51,7 @@ def unfitted_fractions(node: Node) -> str | None:
     return None
 
 
-def _fitted(sums: Sums) -> Requantization | None:
+def _fitted(sums: Sums) -> HeliumRequantization | None:
     """A straight line that takes every step where the reference does. It is narrowed to 16 bits before its addend
     comes in, so the start has to supply all of the offset below one output step."""
     shift, zeros = finest_shift(sums, _MAX_NARROWING_SHIFT), np.zeros_like(sums.biases)
@@ -68,16 +68,20 @@ def _fitted(sums: Sums) -> Requantization | None:
             return None
         starts.append(start)
         addends.append(addend)
-    form = Form("fitted", sums.stage.low, sums.stage.high, shift=shift)
-    return Requantization(form, np.array(starts, "<i4"), (slopes.astype("<i4"),), (np.array(addends).astype("<i2"),))
+    form = HeliumEpilogue("fitted", sums.stage.low, sums.stage.high, shift=shift)
+    return HeliumRequantization(
+        form, np.array(starts, "<i4"), (slopes.astype("<i4"),), (np.array(addends).astype("<i2"),)
+    )
 
 
-def _stepwise(sums: Sums) -> Requantization:
+def _stepwise(sums: Sums) -> HeliumRequantization:
     """The reference's own steps, which Helium has instructions for."""
     stage, multipliers = sums.stage, sums.stage.multipliers
     extra = stage.is_nearest & (multipliers.right_shifts == 0)  # a bit each way, as only the right shift rounds there
     scaling = multipliers.mantissas.astype("<i4"), (-multipliers.right_shifts - extra).astype("i1")
     is_wide = multipliers.right_shifts.min() == 0
-    form = Form("wide" if is_wide else "shifted", stage.low, stage.high, stage.zero_point, is_nearest=stage.is_nearest)
+    form = HeliumEpilogue(
+        "wide" if is_wide else "shifted", stage.low, stage.high, stage.zero_point, is_nearest=stage.is_nearest
+    )
     lefts = ((multipliers.left_shifts + extra).astype("i1"),) if is_wide else ()
-    return Requantization(form, sums.biases.astype("<i4"), (*lefts, *scaling))
+    return HeliumRequantization(form, sums.biases.astype("<i4"), (*lefts, *scaling))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.portable.whole import Operands, Whole
+from microkiln.compiler.backends.portable.whole import TypedPointers, Whole
 from microkiln.compiler.interface.kernel import Kernel
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ops.custom import TYPES, Custom
@@ -31,7 +31,7 @@ def lower(region: Region) -> Kernel:
     node, op = region.root, region.root.op
     assert isinstance(op, Custom)
     positions = [index for index in range(len(node.inputs) + len(op.absent)) if index not in op.absent]
-    operands = Operands(
+    operands = TypedPointers(
         {f"input{index}": tensor for index, tensor in zip(positions, node.inputs, strict=True)},
         {f"output{index}": tensor for index, tensor in enumerate(node.outputs)},
         {"options": np.frombuffer(bytes.fromhex(op.options), np.uint8)} if op.options else {},

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.backends.portable.maths import routine
-from microkiln.compiler.backends.portable.whole import Operands, Whole
+from microkiln.compiler.backends.portable.whole import TypedPointers, Whole
 from microkiln.compiler.backends.shared.words import WORD
 from microkiln.compiler.interface.kernel import Function, Kernel
 from microkiln.compiler.interface.region import Region
@@ -49,7 +49,9 @@ def lower(region: Region) -> Kernel:
     heap_offset = op.kept * _BOX_BYTES
     ranks_offset = heap_offset + math.ceil(boxes * index.itemsize / WORD) * WORD
     scratch_bytes = ranks_offset + boxes * scores.element_bytes
-    operands = Operands.named(node, "encodings scores anchors -> corners labels confidences count", {}, scratch_bytes)
+    operands = TypedPointers.named(
+        node, "encodings scores anchors -> corners labels confidences count", {}, scratch_bytes
+    )
     callees = Function.of("sink", _Sink(index.name, scores.dtype)), Function.of("overlap", _Overlap()), routine("exp")
     template = _Detection(operands, op, index.name, heap_offset, ranks_offset, *callees)
     return template.kernel("detection", region, _SPILL_BYTES)

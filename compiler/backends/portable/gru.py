@@ -6,7 +6,7 @@ import numpy as np
 
 from microkiln.compiler.backends.portable.maths import routine
 from microkiln.compiler.backends.portable.products import LANES, Product, multiply
-from microkiln.compiler.backends.portable.whole import Operands, Whole
+from microkiln.compiler.backends.portable.whole import TypedPointers, Whole
 from microkiln.compiler.interface.kernel import Function, Kernel
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.tensor import Array, Tensor
@@ -31,7 +31,7 @@ def lower(region: Region) -> Kernel:
     constants = {"weights": products[0].weights, "recurrent_weights": products[1].weights}
     constants["biases"] = biases.transpose(2, 0, 1)
     scratch_bytes = 2 * 3 * groups * LANES * node.inputs[0].type.element_bytes
-    operands = Operands.named(node, "data old_hidden -> sequence new_hidden", constants, scratch_bytes)
+    operands = TypedPointers.named(node, "data old_hidden -> sequence new_hidden", constants, scratch_bytes)
     return _Gru(operands, op, groups, products, routine("logistic"), routine("tanh")).kernel("gru", region)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.portable.transfers import Transfer, byte_strides, copy, unit_type
+from microkiln.compiler.backends.portable.transfers import CopyNest, byte_strides, copy, unit_type
 from microkiln.compiler.backends.shared.words import WORD
 from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.interface.region import Region
@@ -37,7 +37,7 @@ class _Gather(Template):
     count: int  # of indices for each row
     rows_per_batch: int  # which share their indices; 0 if all do
     row_bytes: tuple[int, int]  # of the input and of the output
-    within: Transfer
+    within: CopyNest
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ class _Update(Template):
     path = "kernels/c/update.c.j2"
     read_index: Function
     coordinates: tuple[_Coordinate, ...]
-    whole: Transfer
-    part: Transfer
+    whole: CopyNest
+    part: CopyNest
 
 
 def lower_indexed(region: Region) -> Kernel:

@@ -13,7 +13,7 @@ from microkiln.compiler.backends.portable.products import (
     scale_up_to,
     sum_bound,
 )
-from microkiln.compiler.backends.portable.whole import Operands, Whole
+from microkiln.compiler.backends.portable.whole import TypedPointers, Whole
 from microkiln.compiler.interface.kernel import Function, Kernel
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.tensor import Array
@@ -78,7 +78,7 @@ def lower(region: Region, multiply: Multiply = multiply) -> Kernel:
     walk = op, data.shape[op.time_major], data.shape[not op.time_major], depth, units, products, lstm.GATES
     constants = {"weights": products[0].weights, "recurrent_weights": products[1].weights}
     if dtype == "float32":
-        operands = Operands.named(node, _NAMES, constants | {"biases": bias.values.T})
+        operands = TypedPointers.named(node, _NAMES, constants | {"biases": bias.values.T})
         scales = lstm.gate_scales(weights), lstm.gate_scales(recurrent)
         in_floats = _FloatLstm(operands, *walk, routine("logistic"), routine("tanh"), scales)
         return in_floats.kernel("lstm", region, _SPILL_BYTES)
@@ -87,7 +87,7 @@ def lower(region: Region, multiply: Multiply = multiply) -> Kernel:
         constants["recurrent_starts"] = -hidden.zero_point * row_totals(recurrent)
     multipliers = lstm.gate_multipliers(data, weights), lstm.gate_multipliers(hidden, recurrent)
     template = _IntegerLstm(
-        Operands.named(node, _NAMES, constants | {"samples": logistic_samples().astype(np.uint16)}),
+        TypedPointers.named(node, _NAMES, constants | {"samples": logistic_samples().astype(np.uint16)}),
         *walk,
         Function.of("logistic16", _Curve(Logistic())),
         Function.of("tanh16", _Curve(Tanh())),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.portable.transfers import Transfer, byte_strides, copy, fills
+from microkiln.compiler.backends.portable.transfers import CopyNest, byte_strides, copy, fills
 from microkiln.compiler.backends.shared.broadcasts import row_axes
 from microkiln.compiler.backends.shared.loops import Loop, nest
 from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk, natural_rows
@@ -24,8 +24,8 @@ class _Part:
     """What one input gives to an output row, and what is filled in the rows that it does not reach."""
 
     walk: RowWalk
-    inside: tuple[Transfer, ...]
-    outside: tuple[Transfer, ...] = ()
+    inside: tuple[CopyNest, ...]
+    outside: tuple[CopyNest, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class _Rearrange(Template):
     path = "kernels/c/rearrange.c.j2"
     row_bytes: int
     outer: tuple[Loop, ...]  # which the rows count through; their strides are in the input and in rows
-    within: Transfer
+    within: CopyNest
 
 
 def lower_boxes(region: Region) -> Kernel:
@@ -83,7 +83,7 @@ def _row_walk(tensor: Tensor, box: Box, output: Tensor, position: int) -> RowWal
     return RowWalk(position, tensor.type.nbytes // (batches * height), axis, batches)
 
 
-def _box_copy(tensor: Tensor, box: Box, output: Tensor, inner: int, bases: tuple[int, int]) -> Transfer:
+def _box_copy(tensor: Tensor, box: Box, output: Tensor, inner: int, bases: tuple[int, int]) -> CopyNest:
     """Over the axes from `inner` on."""
     taken, source, target = box.source[inner:], byte_strides(tensor)[inner:], byte_strides(output)[inner:]
     starts = int(np.dot(source, [indices.start for indices in taken])), int(np.dot(target, box.target[inner:]))
@@ -91,7 +91,7 @@ def _box_copy(tensor: Tensor, box: Box, output: Tensor, inner: int, bases: tuple
     return copy(list(map(len, taken)), steps, target, tensor.type.element_bytes, starts, bases)
 
 
-def _borders(op: Pad, data: Tensor, output: Tensor, inner: int, value: bytes, base: int) -> Iterator[Transfer]:
+def _borders(op: Pad, data: Tensor, output: Tensor, inner: int, value: bytes, base: int) -> Iterator[CopyNest]:
     strides = byte_strides(output)
     for axis in range(inner, len(data.shape)):
         corner = int(np.dot(op.before[inner:axis], strides[inner:axis]))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from microkiln.compiler.backends.portable.whole import Operands, Whole
+from microkiln.compiler.backends.portable.whole import TypedPointers, Whole
 from microkiln.compiler.interface.kernel import Kernel
 from microkiln.compiler.interface.region import Region
 
@@ -13,4 +13,4 @@ class _TopK(Whole):
 
 
 def lower(region: Region) -> Kernel:
-    return _TopK(Operands.named(region.root, "data -> values indices")).kernel("top_k", region)
+    return _TopK(TypedPointers.named(region.root, "data -> values indices")).kernel("top_k", region)

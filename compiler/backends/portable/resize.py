@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.backends.portable.maths import scale_of
-from microkiln.compiler.backends.portable.transfers import Transfer, byte_strides, copy
+from microkiln.compiler.backends.portable.transfers import CopyNest, byte_strides, copy
 from microkiln.compiler.backends.shared.broadcasts import row_axes
 from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk, natural_rows
 from microkiln.compiler.interface.region import Region
@@ -33,7 +33,7 @@ class _Sample(Template):
     axes: tuple[_Axis, ...]
     row_bytes: int
     chunk_bytes: int
-    chunk: Transfer
+    chunk: CopyNest
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from microkiln.compiler.backends.portable.maths import routine
-from microkiln.compiler.backends.portable.whole import Operands, Whole
+from microkiln.compiler.backends.portable.whole import TypedPointers, Whole
 from microkiln.compiler.interface.kernel import Function, Kernel
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Operator
@@ -116,7 +116,7 @@ class _Irfft(_Rfft):
 
 def _lower(kind: type[_Signal], names: str, region: Region, **constants: Array) -> Kernel:
     node = region.root
-    return kind(Operands.named(node, names, constants), node.op).kernel(_stem(kind), region)
+    return kind(TypedPointers.named(node, names, constants), node.op).kernel(_stem(kind), region)
 
 
 def _stem(kind: type[Template]) -> str:
@@ -151,7 +151,7 @@ def _lower_fourier(region: Region) -> Kernel:
         "twiddles": op.twiddles(dtype)[: op.points - op.points // max(radices)],
         "split_twiddles": op.split_twiddles(dtype),
     }
-    template = kind(Operands.named(node, "data -> result", constants), op, dtype, stages)
+    template = kind(TypedPointers.named(node, "data -> result", constants), op, dtype, stages)
     return template.kernel(_stem(kind), region, _BUTTERFLY_BYTES[dtype])
 
 

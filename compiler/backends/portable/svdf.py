@@ -13,7 +13,7 @@ from microkiln.compiler.backends.portable.products import (
     scale_up_to,
     sum_bound,
 )
-from microkiln.compiler.backends.portable.whole import Operands, Whole
+from microkiln.compiler.backends.portable.whole import TypedPointers, Whole
 from microkiln.compiler.interface.kernel import Function, Kernel
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ops.fixed_point import Multipliers
@@ -57,12 +57,12 @@ def lower(region: Region, multiply: Multiply = multiply) -> Kernel:
     walk = op, batches, depth, filters, length, product
     constants = {"feature_weights": product.weights, "time_weights": times.values, "starts": bias.values}
     if data.type.dtype == "float32":
-        operands = Operands.named(node, _NAMES, constants)
+        operands = TypedPointers.named(node, _NAMES, constants)
         return _FloatSvdf(operands, *walk, real_range(op.activation)).kernel("svdf", region)
     unit_totals = times.values.reshape(bias.type.size, -1).sum(1, np.int32)
     constants["starts"] = bias.values.ravel() - memory.zero_point * unit_totals
     constants["feature_starts"] = -data.zero_point * row_totals(features)
-    operands = Operands.named(node, _NAMES, constants)
+    operands = TypedPointers.named(node, _NAMES, constants)
     scaling = scale_up_to(sum_bound(features) + op.rank * sum_bound(times, bias))
     template = _IntegerSvdf(operands, *walk, op.feature_multipliers(node), op.output_stage(node), scaling)
     return template.kernel("svdf", region)

@@ -19,7 +19,7 @@ from microkiln.compiler.ops.binary import Elementwise, Extremum
 from microkiln.compiler.ops.logic import Cast, Comparison
 from microkiln.compiler.ops.pointwise import Pointwise, is_per_channel
 from microkiln.compiler.patterns import Pattern
-from microkiln.compiler.patterns.language import Bindings, Call, Expression
+from microkiln.compiler.patterns.language import Bindings, Expression, OperatorCall
 from microkiln.errors import CheckFailed
 
 _MAX_NODES = 32
@@ -32,7 +32,7 @@ class _Web(Expression):
             if len(nodes) > 1 or not isinstance(nodes[0].op, Pointwise | Extremum | Cast | Comparison):
                 with suppress(CheckFailed):  # some value ends the run, which only the operator's own kernel can do
                     _table(nodes, data)
-                    yield {**bound, **{Call(node.op.name): node.output for node in nodes}}
+                    yield {**bound, **{OperatorCall(node.op.name): node.output for node in nodes}}
 
 
 PATTERN = Pattern("table", _Web())

@@ -48,7 +48,7 @@ class _FillRun(Template):
 
 
 @dataclass(frozen=True)
-class Transfer:
+class CopyNest:
     """A nest of loops, with strides in the source and in the target. Its body makes a move at each pair of offsets."""
 
     loops: tuple[Loop, ...]
@@ -76,12 +76,12 @@ def copy(
     size: int,
     starts: tuple[int, int] = (0, 0),
     bases: Sequence[int] = (),
-) -> Transfer:
+) -> CopyNest:
     """Of elements of `size` bytes. All else is in bytes too. The two pointers move by multiples of `bases`."""
     return _transfer(nest([*counts, size], [*source_strides, 1], [*target_strides, 1]), starts, bases)
 
 
-def fills(counts: Sequence[int], strides: Sequence[int], value: bytes, start: int, base: int) -> list[Transfer]:
+def fills(counts: Sequence[int], strides: Sequence[int], value: bytes, start: int, base: int) -> list[CopyNest]:
     """One for each word of the value."""
     loops = nest([*counts, min(len(value), WORD)], [*strides, 1], [*strides, 1])
     words = [(at, int.from_bytes((value * WORD)[at : at + WORD], "little")) for at in range(0, len(value), WORD)]
@@ -90,7 +90,7 @@ def fills(counts: Sequence[int], strides: Sequence[int], value: bytes, start: in
 
 def _transfer(
     loops: tuple[Loop, ...], starts: tuple[int, int], bases: Sequence[int], pattern: int | None = None
-) -> Transfer:
+) -> CopyNest:
     run = 1
     if loops and loops[-1].strides == (1, 1):
         loops, run = loops[:-1], loops[-1].count
@@ -101,10 +101,10 @@ def _transfer(
         word, rolled = unit_type(WORD), _rolled(on_some_cores=True)
         helper = _CopyRun(word, rolled, size == WORD) if pattern is None else _FillRun(word, rolled)
         call = Function.of("copy_run" if pattern is None else "fill_run", helper)
-        return Transfer(loops, (starts,), run, None, call, pattern)
+        return CopyNest(loops, (starts,), run, None, call, pattern)
     loops, moves = _unrolled([*loops, Loop(run // size, (size, size))], starts)
     narrowed = None if pattern is None else pattern % 256**size
-    return Transfer(loops, moves, size, unit_type(size) if size > 1 else None, None, narrowed)
+    return CopyNest(loops, moves, size, unit_type(size) if size > 1 else None, None, narrowed)
 
 
 def _unrolled(loops: list[Loop], starts: tuple[int, int]) -> tuple[tuple[Loop, ...], tuple[tuple[int, int], ...]]:

@@ -11,7 +11,7 @@ from microkiln.templates import Template
 
 
 @dataclass(frozen=True)
-class Operands:
+class TypedPointers:
     """What a template that extends whole.c.j2 gets a typed pointer to, by the pointer's name."""
 
     inputs: Mapping[str, Tensor]
@@ -22,7 +22,7 @@ class Operands:
     @classmethod
     def named(
         cls, node: Node, names: str, constants: Mapping[str, Array] | None = None, scratch_bytes: int = 0
-    ) -> "Operands":
+    ) -> "TypedPointers":
         """As "a b -> c", the `names` are for the node's first inputs and all its outputs."""
         inputs, outputs = (side.split() for side in names.split("->"))
         read, written = zip(inputs, node.inputs, strict=False), zip(outputs, node.outputs, strict=True)
@@ -31,7 +31,7 @@ class Operands:
 
 @dataclass(frozen=True)
 class Whole(Template):
-    operands: Operands
+    operands: TypedPointers
 
     def kernel(self, stem: str, region: Region, stack_bytes: int = 0) -> Kernel:
         operands = self.operands

@@ -6,7 +6,7 @@ import numpy as np
 
 from microkiln.compiler.backends.portable.maths import scale
 from microkiln.compiler.backends.scalar.isa import Isa
-from microkiln.compiler.backends.scalar.requantize import Requantization
+from microkiln.compiler.backends.scalar.requantize import ScalarRequantization
 from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.checks import irregular_operand
 from microkiln.compiler.backends.shared.loops import lanes_for, largest_divisor
@@ -88,7 +88,7 @@ def lower(region: Region, isa: Isa) -> Kernel:
         template = _Binary(*shape, _add_exactly(node, op, stage), plane=_plane(node, op, stage))
     else:
         reach = np.array([_MAX_PRODUCT])
-        requantization = Requantization.of(Sums(np.ones((1, 1, 1, 1)), 0 * reach, stage, -reach, reach))
+        requantization = ScalarRequantization.of(Sums(np.ones((1, 1, 1, 1)), 0 * reach, stage, -reach, reach))
         zero_points, words = tuple(tensor.zero_point for tensor in node.inputs), requantization.scales[0] % 2**32
         product = _Product(zero_points, int(requantization.starts[0]), tuple(words.tolist()))
         template = _Binary(*shape, requantization.in_c(), product=product)

@@ -7,7 +7,7 @@ import numpy as np
 
 from microkiln.compiler.backends.scalar.isa import CALL_BYTES, POINTER_BYTES, Assembly, Isa
 from microkiln.compiler.backends.scalar.packing import padded, split_excess, weight_words
-from microkiln.compiler.backends.scalar.requantize import Levels, Requantization
+from microkiln.compiler.backends.scalar.requantize import Levels, ScalarRequantization
 from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.loops import largest_divisor
 from microkiln.compiler.backends.shared.windows import padding_bytes
@@ -81,7 +81,7 @@ class _Convolution(Template):
 def lower(window: Window, sums: Sums, zero_point: int, isa: Isa, optimize: str) -> Kernel:
     (channels, *_, depth), columns = sums.filters.shape, window.columns
     groups, weights = window.depth // depth, padded(sums.filters.reshape(channels, -1), 1, _GROUP)
-    blocking, requantization = _Blocking.of(window, weights, groups, isa, optimize), Requantization.of(sums)
+    blocking, requantization = _Blocking.of(window, weights, groups, isa, optimize), ScalarRequantization.of(sums)
     pairs, column_bytes = blocking.pairs, WORD * blocking.pairs * weights.shape[1]
     used = range(1 if columns.outputs % (2 * pairs) else pairs, pairs + 1)
     multiplies = tuple(_multiply(each, weights.shape[1], blocking, requantization, isa, optimize) for each in used)
@@ -109,7 +109,7 @@ def lower(window: Window, sums: Sums, zero_point: int, isa: Isa, optimize: str) 
 
 
 def _multiply(
-    pairs: int, inputs: int, blocking: _Blocking, requantization: Requantization, isa: Isa, optimize: str
+    pairs: int, inputs: int, blocking: _Blocking, requantization: ScalarRequantization, isa: Isa, optimize: str
 ) -> Function:
     """For so many of the pairs that the columns hold."""
     is_hot = pairs == blocking.pairs and optimize != "flash"
@@ -118,7 +118,7 @@ def _multiply(
     return _Multiply(isa, "multiply", *shape, requantization.levels, requantization.exactly()).function()
 
 
-def _stream(weights: Array, requantization: Requantization, groups: int, blocking: _Blocking) -> Iterator[Array]:
+def _stream(weights: Array, requantization: ScalarRequantization, groups: int, blocking: _Blocking) -> Iterator[Array]:
     """For each group: the bytes of the columns, its channels, those of a pixel, and the zero point. Then for each block
     of channels: their starts, their weights, and each one's excess weights and scale."""
     (channels, inputs), starts = weights.shape, requantization.starts

@@ -8,7 +8,7 @@ import numpy as np
 
 from microkiln.compiler.backends.scalar.isa import Assembly, Isa
 from microkiln.compiler.backends.scalar.packing import as_words, padded, split_excess, weight_words
-from microkiln.compiler.backends.scalar.requantize import Requantization
+from microkiln.compiler.backends.scalar.requantize import ScalarRequantization
 from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.loops import largest_divisor
 from microkiln.compiler.backends.shared.words import WORD, words
@@ -66,7 +66,7 @@ def lower(window: Window, sums: Sums, isa: Isa, optimize: str) -> Kernel:
     batch, spans = min(_BATCH, -(-len(weights) // _BLOCK) * _BLOCK), chunk // span
     unrolled = largest_divisor(spans, 1 if optimize == "flash" else 16 // span)
     accumulate = _Accumulate(isa, "accumulate", span, is_packed, spans, unrolled, WORD * batch).function()
-    requantization = Requantization.of(sums, share=True)
+    requantization = ScalarRequantization.of(sums, share=True)
     shape = window.depth, len(weights), batch, chunk, span, is_packed
     template = _Dense(*shape, len(requantization.scales) == 1, accumulate, requantization.in_c())
     constants = {

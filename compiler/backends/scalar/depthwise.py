@@ -6,7 +6,7 @@ import numpy as np
 
 from microkiln.compiler.backends.scalar.isa import CALL_BYTES, POINTER_BYTES, Assembly, Isa
 from microkiln.compiler.backends.scalar.packing import HALF_WEIGHT, weight_words
-from microkiln.compiler.backends.scalar.requantize import Levels, Requantization
+from microkiln.compiler.backends.scalar.requantize import Levels, ScalarRequantization
 from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.windows import padding_bytes
 from microkiln.compiler.backends.shared.words import words
@@ -50,7 +50,7 @@ class _Taps(Template):
 
 
 def lower(window: Window, sums: Sums, zero_point: int, isa: Isa, optimize: str) -> Kernel:
-    filters, columns, requantization = sums.filters[..., 0], window.columns, Requantization.of(sums)
+    filters, columns, requantization = sums.filters[..., 0], window.columns, ScalarRequantization.of(sums)
     stage = requantization.levels, requantization.exactly()
     if _slides(window, filters, isa):
         right_edge = _overhang(columns) > 0
@@ -82,7 +82,7 @@ def _slides(window: Window, filters: Array, isa: Isa) -> bool:
     return fits and max(columns.before, _overhang(columns)) <= 1
 
 
-def _slide_records(filters: Array, requantization: Requantization, zero_point: int, isa: Isa) -> Array:
+def _slide_records(filters: Array, requantization: ScalarRequantization, zero_point: int, isa: Isa) -> Array:
     """For each channel: its scale, its start, that with a column of padding on the left, what one on the right adds,
     and its weights."""
     starts, (left, _, right) = requantization.starts, zero_point * filters.sum(1).T

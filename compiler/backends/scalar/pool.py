@@ -6,7 +6,7 @@ import numpy as np
 
 from microkiln.compiler.backends.portable.averaging import Averaging
 from microkiln.compiler.backends.scalar.isa import Isa
-from microkiln.compiler.backends.scalar.requantize import Requantization
+from microkiln.compiler.backends.scalar.requantize import ScalarRequantization
 from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.loops import lanes_for, largest_divisor
 from microkiln.compiler.backends.shared.words import WORD
@@ -33,7 +33,7 @@ class _Scaling:
     @classmethod
     def of(cls, averaging: Averaging) -> "_Scaling":
         count, start = np.array([averaging.common_count]), np.array([averaging.start])
-        plan = Requantization.of(Sums(np.ones((1, 1, 1, 1)), start, averaging.stage, -128 * count, 127 * count))
+        plan = ScalarRequantization.of(Sums(np.ones((1, 1, 1, 1)), start, averaging.stage, -128 * count, 127 * count))
         words = tuple((plan.scales[0] % 2**32).tolist())
         return cls(averaging.common_count, int(plan.starts[0]) % 2**32, words, plan.in_c())
 

@@ -49,7 +49,7 @@ class _Requantize(Template):
 
 
 @dataclass(frozen=True)
-class Requantization:
+class ScalarRequantization:
     """An accumulator that begins at its start ends as the distance from the least sum that is not clamped.
 
     A channel's scale is five words:
@@ -65,7 +65,7 @@ class Requantization:
     scale: Function
 
     @classmethod
-    def of(cls, sums: Sums, *, share: bool = False) -> "Requantization":
+    def of(cls, sums: Sums, *, share: bool = False) -> "ScalarRequantization":
         """With `share`, channels that have one multiplier between them get one scale, if it is as good."""
         stage, by = sums.stage, sums.stage.multipliers
         least, most, wraps = sums.lowest + sums.biases, sums.highest + sums.biases, sums.may_wrap

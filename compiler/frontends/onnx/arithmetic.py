@@ -8,7 +8,7 @@ from functools import partial, reduce
 import numpy as np
 
 from microkiln.compiler import ops
-from microkiln.compiler.frontends.onnx.builder import Builder, Call, Converter
+from microkiln.compiler.frontends.onnx.builder import Builder, Converter, OnnxNode
 from microkiln.compiler.frontends.onnx.curves import Erf, Erfc, celu, softplus
 from microkiln.compiler.frontends.onnx.declared import computed_type, type_name
 from microkiln.compiler.frontends.operands import axis_of
@@ -26,7 +26,7 @@ from microkiln.compiler.passes.activations import CLAMPS
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def _wide(call: Call, tensor: Tensor) -> Tensor:
+def _wide(call: OnnxNode, tensor: Tensor) -> Tensor:
     """ONNX computes on narrow integers as they are stored, where our operators would scale them."""
     return cast(call, tensor, "int32") if is_quantized(tensor) else tensor
 
@@ -35,20 +35,20 @@ def cast(builder: Builder, data: Tensor, dtype: str) -> Tensor:
     return data if data.type.dtype == dtype else builder.apply(logic.Cast(), data, dtype=dtype)
 
 
-def _unary(op: Operator, call: Call) -> Tensor:
+def _unary(op: Operator, call: OnnxNode) -> Tensor:
     return cast(call, call.apply(op, _wide(call, call.input(0))), call.input(0).type.dtype)
 
 
-def combined(op: Operator, call: Call) -> Tensor:
+def combined(op: Operator, call: OnnxNode) -> Tensor:
     inputs = [_wide(call, tensor) for tensor in call.all_inputs()]
     return cast(call, reduce(partial(call.apply, op), inputs), call.input(0).type.dtype)
 
 
-def _compared(op: Operator, call: Call) -> Tensor:
+def _compared(op: Operator, call: OnnxNode) -> Tensor:
     return call.apply(op, _wide(call, call.input(0)), _wide(call, call.input(1)), dtype="bool")
 
 
-def _clamped(call: Call, data: Tensor, low: float, high: float) -> Tensor:
+def _clamped(call: OnnxNode, data: Tensor, low: float, high: float) -> Tensor:
     low, high = -math.inf if low <= -_LARGEST else low, math.inf if high >= _LARGEST else high
     for kind in CLAMPS:
         if data.type.dtype == "float32" and real_range(kind.activation) == (low, high):
@@ -57,7 +57,7 @@ def _clamped(call: Call, data: Tensor, low: float, high: float) -> Tensor:
     return data if high == math.inf else call.apply(ops.Minimum(), data, high)
 
 
-def _clip(call: Call) -> Tensor:
+def _clip(call: OnnxNode) -> Tensor:
     data = call.input(0)
     if all(bound is None or bound.is_constant for bound in call.inputs[1:]):
         return _clamped(call, data, *call.numbers("min", 1) or [-math.inf], *call.numbers("max", 2) or [math.inf])
@@ -66,14 +66,14 @@ def _clip(call: Call) -> Tensor:
     return data
 
 
-def _mod(call: Call) -> Tensor:
+def _mod(call: OnnxNode) -> Tensor:
     if not call.choice("fmod", 0, 1):
         return combined(FloorMod(), call)
     data, divisor = (call.apply(ops.Abs(), call.input(index)) for index in range(2))
     return call.apply(ops.Mul(), call.apply(FloorMod(), data, divisor), _sign(call))
 
 
-def _sign(call: Call) -> Tensor:
+def _sign(call: OnnxNode) -> Tensor:
     data = _wide(call, call.input(0))
     sides = (
         cast(call, call.apply(op, data, 0, dtype="bool"), data.type.dtype) for op in (logic.Greater(), logic.Less())
@@ -81,40 +81,40 @@ def _sign(call: Call) -> Tensor:
     return cast(call, call.apply(ops.Sub(), *sides), call.input(0).type.dtype)
 
 
-def _elu(call: Call, data: Tensor, alpha: float) -> Tensor:
+def _elu(call: OnnxNode, data: Tensor, alpha: float) -> Tensor:
     curve = call.apply(functions.Elu(), data)
     return curve if alpha == 1 else call.apply(ops.LeakyRelu(alpha), curve)
 
 
-def _selu(call: Call) -> Tensor:
+def _selu(call: OnnxNode) -> Tensor:
     curve = _elu(call, call.input(0), call.get("alpha", 1.6732632))
     return call.apply(ops.Mul(), curve, call.get("gamma", 1.050701))
 
 
-def _celu(call: Call) -> Tensor:
+def _celu(call: OnnxNode) -> Tensor:
     alpha = call.get("alpha", 1.0)
     require(alpha > 0, f"its alpha {alpha} is not positive")
     return celu(call, call.input(0), alpha)
 
 
-def _hard_sigmoid(call: Call) -> Tensor:
+def _hard_sigmoid(call: OnnxNode) -> Tensor:
     line = call.apply(ops.Add(), call.apply(ops.Mul(), call.input(0), call.get("alpha", 0.2)), call.get("beta", 0.5))
     return _clamped(call, line, 0, 1)
 
 
-def _swish(call: Call) -> Tensor:
+def _swish(call: OnnxNode) -> Tensor:
     data, alpha = call.input(0), call.get("alpha", 1.0)
     return call.apply(
         ops.Mul(), data, call.apply(ops.Logistic(), data if alpha == 1 else call.apply(ops.Mul(), data, alpha))
     )
 
 
-def where(call: Call) -> Tensor:
+def where(call: OnnxNode) -> Tensor:
     return call.apply(logic.SelectV2(), *map(call.input, range(3)), dtype=call.input(1).type.dtype)
 
 
 def _reduced(
-    kind: type[reductions.Reduction], call: Call, before: Operator | None = None, after: Operator | None = None
+    kind: type[reductions.Reduction], call: OnnxNode, before: Operator | None = None, after: Operator | None = None
 ) -> Tensor:
     data = _wide(call, call.input(0))
     data = call.apply(before, data) if before else data
@@ -125,7 +125,7 @@ def _reduced(
     return cast(call, call.apply(after, data) if after else data, call.input(0).type.dtype)
 
 
-def _log_sum_exp(call: Call) -> Tensor:
+def _log_sum_exp(call: OnnxNode) -> Tensor:
     """The largest value is taken out first, so that nothing overflows. If it is infinite, so is the result."""
     data, axes = call.input(0), call.optional(1)
     kept = replace(call, attributes={**call.attributes, "keepdims": 1})
@@ -137,7 +137,7 @@ def _log_sum_exp(call: Call) -> Tensor:
     return call.apply(ops.Add(), total, call.reshape(largest, total.shape))
 
 
-def _position(kind: type[reductions.Position], call: Call) -> Tensor:
+def _position(kind: type[reductions.Position], call: OnnxNode) -> Tensor:
     data = call.input(0)
     axis = axis_of(call.get("axis", 0), len(data.shape))
     op, size = kind((axis,), bool(call.get("keepdims", 1))), data.shape[axis]
@@ -146,7 +146,7 @@ def _position(kind: type[reductions.Position], call: Call) -> Tensor:
     return call.apply(ops.Sub(), size - 1, call.apply(op, call.take(data, axis, range(size)[::-1]), dtype="int64"))
 
 
-def _top_k(call: Call) -> list[Tensor]:
+def _top_k(call: OnnxNode) -> list[Tensor]:
     require(call.get("largest", 1), "it takes the smallest values")
     axis = axis_of(call.get("axis", -1), len(call.input(0).shape))
     data, op = call.move_axis(_wide(call, call.input(0)), axis, -1), TopkV2(*call.integers("k", 1))
@@ -154,16 +154,16 @@ def _top_k(call: Call) -> list[Tensor]:
     return [call.move_axis(each, -1, axis) for each in (cast(call, values, call.input(0).type.dtype), indices)]
 
 
-def _cumsum(call: Call) -> Tensor:
+def _cumsum(call: OnnxNode) -> Tensor:
     axis = axis_of(call.integers("axis", 1)[0], len(call.input(0).shape))
     return _unary(Cumsum(axis, bool(call.get("exclusive")), bool(call.get("reverse"))), call)
 
 
-def _gelu(call: Call) -> Tensor:
+def _gelu(call: OnnxNode) -> Tensor:
     return _unary(functions.Gelu(call.choice("approximate", "none", "tanh") == "tanh"), call)
 
 
-def leaky_relu(call: Call) -> Tensor:
+def leaky_relu(call: OnnxNode) -> Tensor:
     return _unary(ops.LeakyRelu(call.get("alpha", 0.01)), call)
 
 

@@ -107,7 +107,7 @@ class Builder:
 
 
 @dataclass
-class Call(Builder, Operands):
+class OnnxNode(Builder, Operands):
     """A node as the file has it."""
 
     inputs: Sequence[Tensor | None] = ()
@@ -160,12 +160,12 @@ class Call(Builder, Operands):
         self.allowance.spend(limits.WORK, values.size)
         return values
 
-    def on(self, *inputs: Tensor | None) -> "Call":
+    def on(self, *inputs: Tensor | None) -> "OnnxNode":
         """The same node with other inputs."""
         return replace(self, inputs=inputs, read_inputs=set())
 
 
-Converter = Callable[[Call], Tensor | Sequence[Tensor]]
+Converter = Callable[[OnnxNode], Tensor | Sequence[Tensor]]
 
 
 def require_size(shape: Sequence[int], most: int = MAX_VALUES) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from microkiln.compiler.frontends.onnx.builder import Call
+from microkiln.compiler.frontends.onnx.builder import OnnxNode
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops.checks import require
 
@@ -14,12 +14,12 @@ def _holds(condition: Tensor) -> bool:
     return bool(condition.values.item())
 
 
-def _if(call: Call, bodies: Bodies) -> list[Tensor]:
+def _if(call: OnnxNode, bodies: Bodies) -> list[Tensor]:
     call.read_attributes |= {"then_branch", "else_branch"}
     return bodies["then_branch" if _holds(call.input(0)) else "else_branch"]([])
 
 
-def _loop(call: Call, bodies: Bodies) -> list[Tensor]:
+def _loop(call: OnnxNode, bodies: Bodies) -> list[Tensor]:
     call.read_attributes.add("body")
     (most,), always = call.integers("trip count", 0) or [2**63], call.constant(True, "bool")
     condition, carried = call.optional(1) or always, list(map(call.input, range(2, len(call.inputs))))
@@ -31,4 +31,4 @@ def _loop(call: Call, bodies: Bodies) -> list[Tensor]:
     return [*carried, *(call.join(parts, 0) for parts in zip(*steps, strict=True))]
 
 
-FLOWS: dict[str, Callable[[Call, Bodies], list[Tensor]]] = {"If": _if, "Loop": _loop}
+FLOWS: dict[str, Callable[[OnnxNode, Bodies], list[Tensor]]] = {"If": _if, "Loop": _loop}

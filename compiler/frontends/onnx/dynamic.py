@@ -19,8 +19,8 @@ from microkiln.compiler.frontends.onnx import layers, recurrent, windows
 from microkiln.compiler.frontends.onnx.arithmetic import cast
 from microkiln.compiler.frontends.onnx.builder import (
     MAX_CONSTANT_VALUES,
-    Call,
     Converter,
+    OnnxNode,
     as_quantization,
     require_size,
 )
@@ -92,7 +92,7 @@ def with_int8_weights(graph: Graph) -> Graph:
 
 
 def _weights(
-    call: Call, stored: Tensor, scale: Tensor | None, zero_point: Tensor | None, axes: tuple[int, ...]
+    call: OnnxNode, stored: Tensor, scale: Tensor | None, zero_point: Tensor | None, axes: tuple[int, ...]
 ) -> Tensor:
     """Several scales or zero points go along those axes."""
     require(all(each.is_constant for each in (stored, scale, zero_point) if each), STRAY)
@@ -109,7 +109,7 @@ def _weights(
     return call.constant((stored.values - spread(zero_point, 0)) * scales, quantization=as_quantization(scales))
 
 
-def _product(converter: Callable[[Call], Tensor], axes: tuple[int, int], call: Call) -> Tensor:
+def _product(converter: Callable[[OnnxNode], Tensor], axes: tuple[int, int], call: OnnxNode) -> Tensor:
     def centred(index: int) -> Tensor:
         given, zero_point = call.input(index), call.optional(index + 2)
         if given.type.dtype == "float32":
@@ -124,14 +124,14 @@ def _product(converter: Callable[[Call], Tensor], axes: tuple[int, int], call: C
     return converter(call.on(centred(0), centred(1)))
 
 
-def _matmul(call: Call) -> Tensor:
+def _matmul(call: OnnxNode) -> Tensor:
     result = layers.matmul(
         call.on(call.input(0), _weights(call, call.input(1), call.input(2), call.optional(3), (-1,)))
     )
     return call.apply(ops.Add(), result, bias) if (bias := call.optional(4)) else result
 
 
-def _lstm(call: Call) -> Any:
+def _lstm(call: OnnxNode) -> Any:
     """Its two matrices are transposed, and their scales and zero points follow an LSTM's inputs."""
     matrices = (_weights(call, call.input(1 + n), call.input(8 + 2 * n), call.input(9 + 2 * n), (0, 2)) for n in (0, 1))
     transposed = (call.constant(each.values.swapaxes(1, 2)) for each in matrices)

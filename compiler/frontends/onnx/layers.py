@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from microkiln.compiler import ops
-from microkiln.compiler.frontends.onnx.builder import Builder, Call, Converter, as_quantization
+from microkiln.compiler.frontends.onnx.builder import Builder, Converter, OnnxNode, as_quantization
 from microkiln.compiler.frontends.onnx.windows import as_image, from_image
 from microkiln.compiler.frontends.operands import axis_of
 from microkiln.compiler.ir.graph import Operator
@@ -25,7 +25,7 @@ def dense(builder: Builder, data: Tensor, weights: Tensor, bias: Tensor | None =
     return builder.apply(ops.FullyConnected(keep_dims=True), data, weights, bias or builder.filled([weights.shape[0]]))
 
 
-def matmul(call: Call) -> Tensor:
+def matmul(call: OnnxNode) -> Tensor:
     first, second = call.input(0), call.input(1)
     rows = call.reshape(first, (1,) * (2 - len(first.shape)) + first.shape)
     columns = call.reshape(second, second.shape + (1,) * (2 - len(second.shape)))
@@ -37,7 +37,7 @@ def matmul(call: Call) -> Tensor:
     return call.reshape(result, batches + [height] * (len(first.shape) > 1) + [width] * (len(second.shape) > 1))
 
 
-def gemm(call: Call) -> Tensor:
+def gemm(call: OnnxNode) -> Tensor:
     """The factors and the sum join the dense layer later."""
     operands = (call.move_axis(call.input(n), -1, -2 if call.get(f"trans{'AB'[n]}") else -1) for n in range(2))
     result, bias = _scaled(call, matmul(call.on(*operands)), call.get("alpha", 1.0)), call.optional(2)
@@ -45,15 +45,15 @@ def gemm(call: Call) -> Tensor:
     return call.apply(ops.Add(), result, _scaled(call, bias, beta)) if bias and beta else result
 
 
-def _scaled(call: Call, data: Tensor, factor: float) -> Tensor:
+def _scaled(call: OnnxNode, data: Tensor, factor: float) -> Tensor:
     return data if factor == 1 else call.apply(ops.Mul(), data, factor)
 
 
-def _per_channel(call: Call, values: Tensor, rank: int) -> Tensor:
+def _per_channel(call: OnnxNode, values: Tensor, rank: int) -> Tensor:
     return call.reshape(values, (values.type.size, *(1,) * (rank - 2)))
 
 
-def _batch_normalization(call: Call) -> Tensor:
+def _batch_normalization(call: OnnxNode) -> Tensor:
     require(not call.get("training_mode"), "it is in training mode; export the model after eval()")
     data, scale, bias, mean, variance = map(call.input, range(5))
     factor = call.apply(Div(), scale, call.apply(Sqrt(), call.apply(ops.Add(), variance, call.get("epsilon", 1e-5))))
@@ -73,27 +73,27 @@ def _batch_normalization(call: Call) -> Tensor:
     return call.reshape(from_image(call, result, 4 if len(data.shape) == 4 else 3), data.shape)
 
 
-def _affine(call: Call, data: Tensor, factor: Tensor, shift: Tensor | None) -> Tensor:
+def _affine(call: OnnxNode, data: Tensor, factor: Tensor, shift: Tensor | None) -> Tensor:
     for op, operand, neutral in ((ops.Mul(), factor, 1), (ops.Add(), shift, 0)):
         if operand and not (operand.is_constant and (operand.values == neutral).all()):
             data = call.apply(op, data, operand)
     return data
 
 
-def _standardized(call: Call, data: Tensor, axes: Sequence[int], *, centre: bool = True) -> Tensor:
+def _standardized(call: OnnxNode, data: Tensor, axes: Sequence[int], *, centre: bool = True) -> Tensor:
     mean = ops.Mean(tuple(axes), keep_dims=True)
     data = call.apply(ops.Sub(), data, call.apply(mean, data)) if centre else data
     variance = call.apply(ops.Add(), call.apply(mean, call.apply(Square(), data)), call.get("epsilon", 1e-5))
     return call.apply(ops.Mul(), data, call.apply(Rsqrt(), variance))
 
 
-def _layer_normalization(call: Call, *, centre: bool = True) -> Tensor:
+def _layer_normalization(call: OnnxNode, *, centre: bool = True) -> Tensor:
     data = call.input(0)
     axes = range(axis_of(call.get("axis", -1), len(data.shape)), len(data.shape))
     return _affine(call, _standardized(call, data, axes, centre=centre), call.input(1), call.optional(2))
 
 
-def _group_normalization(call: Call) -> Tensor:
+def _group_normalization(call: OnnxNode) -> Tensor:
     """An InstanceNormalization has a group for each channel. Before opset 21 the factors are the groups'."""
     data = call.input(0)
     (batches, channels, *rest), groups = data.shape, call.get("num_groups", data.shape[1])
@@ -105,7 +105,7 @@ def _group_normalization(call: Call) -> Tensor:
     )
 
 
-def _lp_normalization(call: Call) -> Tensor:
+def _lp_normalization(call: OnnxNode) -> Tensor:
     data, is_squared = call.input(0), call.choice("p", 2, 1) == 2
     total = Sum((axis_of(call.get("axis", -1), len(data.shape)),), keep_dims=True)
     norm = call.apply(total, call.apply(Square() if is_squared else ops.Abs(), data))
@@ -113,7 +113,7 @@ def _lp_normalization(call: Call) -> Tensor:
     return call.apply(Div(), data, norm)
 
 
-def along_axis(op: Operator, call: Call) -> Tensor:
+def along_axis(op: Operator, call: OnnxNode) -> Tensor:
     """Before opset 13, all the axes from the given one on count as one."""
     data, is_flat = call.input(0), call.get("opset", call.opset) < 13
     axis = axis_of(call.get("axis", 1 if is_flat else -1), len(data.shape))

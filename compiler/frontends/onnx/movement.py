@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from microkiln.compiler.frontends.onnx.builder import MAX_CONSTANT_VALUES, Call, Converter, require_size
+from microkiln.compiler.frontends.onnx.builder import MAX_CONSTANT_VALUES, Converter, OnnxNode, require_size
 from microkiln.compiler.frontends.operands import axis_of, completed
 from microkiln.compiler.ir.limits import RANK
 from microkiln.compiler.ir.tensor import Tensor
@@ -17,7 +17,7 @@ from microkiln.compiler.ops.rearrange import DepthToSpace, SpaceToDepth, Tile
 from microkiln.compiler.ops.resize import MirrorPad
 
 
-def _constant(call: Call) -> Tensor:
+def _constant(call: OnnxNode) -> Tensor:
     ((kind, value),) = call.attributes.items()
     require(kind in ("value", "value_float", "value_floats", "value_int", "value_ints"), f"its {kind} is not supported")
     call.read_attributes.add(kind)
@@ -26,37 +26,37 @@ def _constant(call: Call) -> Tensor:
     return call.constant(value, "int64" if "int" in kind else "float32")
 
 
-def _constant_of_shape(call: Call) -> Tensor:
+def _constant_of_shape(call: OnnxNode) -> Tensor:
     shape, value = call.integers("shape", 0), call.get("value", np.zeros(1, np.float32))
     return call.filled(shape, value.item(), value.dtype.name)
 
 
-def _range(call: Call) -> Tensor:
+def _range(call: OnnxNode) -> Tensor:
     (start,), (limit,), (step,) = map(call.numbers, ("start", "limit", "delta"), range(3))
     require_size([count := max(math.ceil((limit - start) / step), 0)], MAX_CONSTANT_VALUES)
     return call.constant(start + step * np.arange(count), call.input(0).type.dtype)
 
 
-def _reshape(call: Call) -> Tensor:
+def _reshape(call: OnnxNode) -> Tensor:
     data, keeps_zero = call.input(0), call.get("allowzero")
     shape = [size if size or keeps_zero else data.shape[axis] for axis, size in enumerate(call.integers("shape", 1))]
     RANK.require(len(shape))
     return call.reshape(data, completed(shape, data.type.size))
 
 
-def _flatten(call: Call) -> Tensor:
+def _flatten(call: OnnxNode) -> Tensor:
     data, axis = call.input(0), call.get("axis", 1)
     require(abs(axis) <= len(data.shape), f"its axis {axis} is outside {len(data.shape)} dimensions")
     return call.reshape(data, (math.prod(data.shape[:axis]), math.prod(data.shape[axis:])))
 
 
-def _squeeze(call: Call) -> Tensor:
+def _squeeze(call: OnnxNode) -> Tensor:
     data = call.input(0)
     axes = {axis_of(axis, len(data.shape)) for axis in call.integers("axes", 1)}
     return call.reshape(data, [n for axis, n in enumerate(data.shape) if (axis not in axes if axes else n != 1)])
 
 
-def _unsqueeze(call: Call) -> Tensor:
+def _unsqueeze(call: OnnxNode) -> Tensor:
     shape, axes = list(call.input(0).shape), call.integers("axes", 1)
     RANK.require(len(axes))
     for axis in sorted([axis_of(axis, len(shape) + len(axes)) for axis in axes]):
@@ -64,11 +64,11 @@ def _unsqueeze(call: Call) -> Tensor:
     return call.reshape(call.input(0), shape)
 
 
-def concat(call: Call) -> Tensor:
+def concat(call: OnnxNode) -> Tensor:
     return call.join(call.all_inputs(), axis_of(call.get("axis"), len(call.input(0).shape)))
 
 
-def _split(call: Call) -> list[Tensor]:
+def _split(call: OnnxNode) -> list[Tensor]:
     data, count = call.input(0), call.output_count
     axis = axis_of(call.get("axis", 0), len(data.shape))
     require(call.get("num_outputs", count) == count, f"its num_outputs is not {count}")
@@ -78,7 +78,7 @@ def _split(call: Call) -> list[Tensor]:
     return [call.take(data, axis, range(end - size, end)) for size, end in zip(sizes, accumulate(sizes), strict=True)]
 
 
-def _slice(call: Call) -> Tensor:
+def _slice(call: OnnxNode) -> Tensor:
     data, starts, ends = call.input(0), call.integers("starts", 1), call.integers("ends", 2)
     axes, steps = call.integers("axes", 3) or range(len(starts)), call.integers("steps", 4) or [1] * len(starts)
     taken = list(map(range, data.shape))
@@ -88,7 +88,7 @@ def _slice(call: Call) -> Tensor:
     return call.slice(data, taken)
 
 
-def _pad(call: Call) -> Tensor:
+def _pad(call: OnnxNode) -> Tensor:
     data, amounts, mode = call.input(0), call.integers("pads", 1), call.get("mode", "constant")
     rank = len(data.shape)
     axes = [axis_of(axis, rank) for axis in call.integers("axes", 3)] or range(rank)
@@ -112,7 +112,7 @@ def _pad(call: Call) -> Tensor:
     return data
 
 
-def _gather(call: Call) -> Tensor:
+def _gather(call: OnnxNode) -> Tensor:
     data, indices = call.input(0), call.input(1)
     axis = axis_of(call.get("axis", 0), len(data.shape))
     if indices.is_constant and indices.type.size == 1 and -data.shape[axis] <= indices.values.item() < data.shape[axis]:
@@ -121,7 +121,7 @@ def _gather(call: Call) -> Tensor:
     return call.apply(Gather(axis, from_end=True), data, indices)
 
 
-def _gather_elements(call: Call) -> Tensor:
+def _gather_elements(call: OnnxNode) -> Tensor:
     """With the axis last, it is a GATHER whose other axes are all batches."""
     data, indices = call.input(0), call.input(1)
     axis, last = axis_of(call.get("axis", 0), len(data.shape)), len(data.shape) - 1
@@ -130,7 +130,7 @@ def _gather_elements(call: Call) -> Tensor:
     return call.move_axis(call.apply(Gather(last, last, from_end=True), *operands), -1, axis)
 
 
-def _gather_nd(call: Call) -> Tensor:
+def _gather_nd(call: OnnxNode) -> Tensor:
     data, indices = call.input(0), call.input(1)
     require(not call.get("batch_dims"), "it has batch dimensions")
     if indices.is_constant:
@@ -138,7 +138,7 @@ def _gather_nd(call: Call) -> Tensor:
     return call.apply(GatherNd(), data, indices)
 
 
-def _scatter_nd(call: Call) -> Tensor:
+def _scatter_nd(call: OnnxNode) -> Tensor:
     """What PyTorch writes for an assignment to a slice. Each part of the result is gathered from old or new."""
     data, indices, updates = map(call.input, range(3))
     require(indices.is_constant, "its indices are not constant")
@@ -153,7 +153,7 @@ def _scatter_nd(call: Call) -> Tensor:
     return call.reshape(call.apply(Gather(), call.join(parts, 0), call.constant(sources, "int32")), data.shape)
 
 
-def _expand(call: Call) -> Tensor:
+def _expand(call: OnnxNode) -> Tensor:
     data, wanted = call.input(0), call.integers("shape", 1)
     RANK.require(len(wanted))
     shape = broadcast([data.shape, tuple(wanted)])
@@ -165,7 +165,7 @@ def _expand(call: Call) -> Tensor:
     )
 
 
-def _depth_to_space(call: Call) -> Tensor:
+def _depth_to_space(call: OnnxNode) -> Tensor:
     data, block = call.move_axis(call.input(0), 1, -1), call.get("blocksize")
     if call.choice("mode", "DCR", "CRD") == "DCR":
         return call.move_axis(call.apply(DepthToSpace(block), data), -1, 1)
@@ -174,16 +174,16 @@ def _depth_to_space(call: Call) -> Tensor:
     return call.move_axis(call.reshape(blocks, (batches, height, width, depth)), -1, 1)
 
 
-def _space_to_depth(call: Call) -> Tensor:
+def _space_to_depth(call: OnnxNode) -> Tensor:
     require(call.get("mode", "DCR") == "DCR", "its mode is not DCR")
     return call.move_axis(call.apply(SpaceToDepth(call.get("blocksize")), call.move_axis(call.input(0), 1, -1)), -1, 1)
 
 
-def _transpose(call: Call) -> Tensor:
+def _transpose(call: OnnxNode) -> Tensor:
     return call.transpose(call.input(0), call.get("perm", []) or range(len(call.input(0).shape))[::-1])
 
 
-def _dropout(call: Call) -> Tensor:
+def _dropout(call: OnnxNode) -> Tensor:
     require(not any(call.numbers("training_mode", 2)), "it is in training mode; export the model after eval()")
     return call.input(0)
 

@@ -2,7 +2,7 @@
 
 from microkiln.compiler import ops
 from microkiln.compiler.frontends.onnx.arithmetic import cast
-from microkiln.compiler.frontends.onnx.builder import Call, Converter
+from microkiln.compiler.frontends.onnx.builder import Converter, OnnxNode
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops import functions, logic
 from microkiln.compiler.ops.division import Pow
@@ -11,7 +11,7 @@ _SHORTCUTS = {2: functions.Square(), 0.5: functions.Sqrt(), -0.5: functions.Rsqr
 _ERROR = 2**-20  # of a power in float32, as a share of it
 
 
-def _power(call: Call) -> Tensor:
+def _power(call: OnnxNode) -> Tensor:
     data, exponent = call.input(0), call.input(1)
     is_single = exponent.is_constant and exponent.type.size == 1 and len(exponent.shape) <= len(data.shape)
     number = exponent.values.item() if is_single else None
@@ -22,14 +22,14 @@ def _power(call: Call) -> Tensor:
     return _integer_root(call, data) if number == 0.5 else _integer_power(call, data, exponent)
 
 
-def _integer_root(call: Call, data: Tensor) -> Tensor:
+def _integer_root(call: OnnxNode, data: Tensor) -> Tensor:
     """float32 rounds a number just below a large square up to it, which makes the root 1 too large."""
     root = cast(call, call.apply(functions.Sqrt(), cast(call, data, "float32")), data.type.dtype)
     is_above = call.apply(logic.Greater(), call.apply(Pow(), root, 2), call.apply(ops.Maximum(), data, 0), dtype="bool")
     return call.apply(ops.Sub(), root, cast(call, is_above, data.type.dtype))
 
 
-def _integer_power(call: Call, data: Tensor, exponent: Tensor) -> Tensor:
+def _integer_power(call: OnnxNode, data: Tensor, exponent: Tensor) -> Tensor:
     """A whole exponent that is not negative is taken in integers, which float32 would round."""
     whole = cast(call, call.apply(ops.Relu(), exponent), data.type.dtype)
     is_whole = call.apply(logic.Equal(), cast(call, whole, "float32"), exponent, dtype="bool")

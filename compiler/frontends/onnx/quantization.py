@@ -10,8 +10,8 @@ from microkiln.compiler import ops
 from microkiln.compiler.frontends.onnx import arithmetic, layers, movement, windows
 from microkiln.compiler.frontends.onnx.builder import (
     MAX_CONSTANT_VALUES,
-    Call,
     Converter,
+    OnnxNode,
     as_quantization,
     require_size,
 )
@@ -29,7 +29,7 @@ _CHOOSING = {"Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherEle
 _CHOOSING |= {"MaxPool", "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
 
 
-def on_uint16(name: str, converter: Converter, call: Call) -> Tensor | Sequence[Tensor]:
+def on_uint16(name: str, converter: Converter, call: OnnxNode) -> Tensor | Sequence[Tensor]:
     """For a node with an input that stands for a uint16 one. Few operators may see it as it is held."""
     if name == "Cast":
         return converter(call.on(call.apply(ops.Add(), arithmetic.cast(call, call.input(0), "int32"), _SHIFT)))
@@ -40,14 +40,14 @@ def on_uint16(name: str, converter: Converter, call: Call) -> Tensor | Sequence[
     return results
 
 
-def per_tensor(call: Call, index: int, *, is_shifted: bool = False) -> Quantization:
+def per_tensor(call: OnnxNode, index: int, *, is_shifted: bool = False) -> Quantization:
     """From the scale at that input, and the zero point at the next."""
     scales, zero_points = set(call.numbers("scale", index)), set(call.integers("zero point", index + 1) or [0])
     require(len(scales) == len(zero_points) == 1, "it gives an activation a scale per channel")
     return Quantization.per_tensor(scales.pop(), zero_points.pop() - _SHIFT * is_shifted)
 
 
-def _spread(call: Call, data: Tensor, index: int, axis: int) -> Array:
+def _spread(call: OnnxNode, data: Tensor, index: int, axis: int) -> Array:
     """A scale or zero point for each value of a constant."""
     require_size(data.shape, MAX_CONSTANT_VALUES)
     values = call.array("scale or zero point", index)
@@ -59,7 +59,7 @@ def _spread(call: Call, data: Tensor, index: int, axis: int) -> Array:
     return np.broadcast_to(values if values.size > 1 else values[0], data.shape)
 
 
-def _dequantize(call: Call, index: int = 0, axis: int | None = None) -> Tensor:
+def _dequantize(call: OnnxNode, index: int = 0, axis: int | None = None) -> Tensor:
     """The input at `index`, by the two after it."""
     data = call.input(index)
     if data.is_constant:
@@ -75,13 +75,13 @@ def _dequantize(call: Call, index: int = 0, axis: int | None = None) -> Tensor:
     return call.apply(ops.Dequantize(), data, dtype="float32")
 
 
-def _dequantize_linear(call: Call) -> Tensor:
+def _dequantize_linear(call: OnnxNode) -> Tensor:
     if code := call.get("output_dtype"):
         require(computed_type(type_name(code)) == "float32", f"its output_dtype is {type_name(code)}")
     return _dequantize(call)
 
 
-def _quantize(call: Call, dtype: str = "uint8") -> Tensor:
+def _quantize(call: OnnxNode, dtype: str = "uint8") -> Tensor:
     data, zero_point, code = call.input(0), call.optional(2), call.get("output_dtype")
     dtype = zero_point.type.dtype if zero_point else type_name(code) if code else dtype
     require(not code or type_name(code) == dtype, f"its output_dtype is not the {dtype} of its zero point")
@@ -101,48 +101,48 @@ def _quantize(call: Call, dtype: str = "uint8") -> Tensor:
     return held
 
 
-def _result(call: Call, real: Tensor, index: int, data: Tensor) -> Tensor:
+def _result(call: OnnxNode, real: Tensor, index: int, data: Tensor) -> Tensor:
     return _quantize(
         replace(call.on(real, call.input(index), call.optional(index + 1)), attributes={}), data.type.dtype
     )
 
 
-def _operator(converter: Callable[[Call], Tensor], count: int, call: Call) -> Tensor:
+def _operator(converter: Callable[[OnnxNode], Tensor], count: int, call: OnnxNode) -> Tensor:
     """Its inputs are `count` triples of a tensor, a scale and a zero point, and then the output's pair."""
     operands = [_dequantize(call, 3 * n, axis=-2 if n < count - 1 else -1) for n in range(count)]
     return _result(call, converter(call.on(*operands)), 3 * count, call.input(0))
 
 
-def _pool(converter: Callable[[Call], Tensor], call: Call) -> Tensor:
+def _pool(converter: Callable[[OnnxNode], Tensor], call: OnnxNode) -> Tensor:
     if not call.get("channels_last"):
         return converter(call)
     return call.move_axis(converter(call.on(call.move_axis(call.input(0), -1, 1))), 1, -1)
 
 
-def _real_bias(call: Call, index: int, factor: float = 1) -> Tensor | None:
+def _real_bias(call: OnnxNode, index: int, factor: float = 1) -> Tensor | None:
     if (bias := call.optional(index)) is None:
         return None
     require(bias.is_constant, "its bias is not constant")
     return call.constant(bias.values * factor * call.numbers("scale", 1) * call.numbers("scale", 4))
 
 
-def _convolution(call: Call) -> Tensor:
+def _convolution(call: OnnxNode) -> Tensor:
     real = windows.convolution(call.on(_dequantize(call), _dequantize(call, 3, axis=0), _real_bias(call, 8)))
     return _result(call, real, 6, call.input(0))
 
 
-def _gemm(call: Call) -> Tensor:
+def _gemm(call: OnnxNode) -> Tensor:
     weights = _dequantize(call, 3, axis=0 if call.get("transB") else 1)
     real = layers.gemm(call.on(_dequantize(call), weights, _real_bias(call, 6, call.get("alpha", 1.0))))
     return _result(call, real, 7, call.input(0)) if call.optional(7) else real
 
 
-def _concat(call: Call) -> Tensor:
+def _concat(call: OnnxNode) -> Tensor:
     parts = [_dequantize(call, index) for index in range(2, len(call.inputs), 3)]
     return _result(call, movement.concat(call.on(*parts)), 0, call.input(2))
 
 
-def _where(call: Call) -> Tensor:
+def _where(call: OnnxNode) -> Tensor:
     real = arithmetic.where(call.on(call.input(0), _dequantize(call, 1), _dequantize(call, 4)))
     return _result(call, real, 7, call.input(1))
 

@@ -19,7 +19,7 @@ from microkiln.compiler.frontends.onnx import (
     resize,
     windows,
 )
-from microkiln.compiler.frontends.onnx.builder import MALFORMED, MAX_VALUES, Call, Converter
+from microkiln.compiler.frontends.onnx.builder import MALFORMED, MAX_VALUES, Converter, OnnxNode
 from microkiln.compiler.frontends.onnx.control import FLOWS
 from microkiln.compiler.frontends.onnx.declared import (
     fixed_shape,
@@ -103,7 +103,7 @@ class Reader:
         """A quantised input gets its scale from the first node that names one for it."""
         for proto in self.scaling.get(tensor.name, ()):
             with suppress(InvalidNode, InvalidGraph, *MALFORMED):
-                given = Call(allowance=self.store.allowance, inputs=[tensor, *map(self.tensor, proto.input[1:3])])
+                given = OnnxNode(allowance=self.store.allowance, inputs=[tensor, *map(self.tensor, proto.input[1:3])])
                 return replace(tensor, type=replace(tensor.type, quantization=quantization.per_tensor(given, 1)))
         return tensor
 
@@ -150,7 +150,7 @@ class Reader:
         try:
             require(kind in CONVERTERS, "this operator is not supported")
             attributes = {name: self.store.attribute(entry) for name, entry in attributes_of(proto).items()}
-            call = Call(
+            call = OnnxNode(
                 proto.output[0],
                 span,
                 [],
@@ -178,7 +178,7 @@ class Reader:
     def flow(self, proto: Any, inputs: Sequence[Tensor | None], source: SourceOp) -> Sequence[Tensor | None]:
         bodies = {name: partial(self.body, entry.g, source) for name, entry in attributes_of(proto).items()}
         name = proto.output[0] if proto.output else ""
-        call = Call(name, frozenset([source]), self.nodes, self.store.allowance, inputs, bodies)
+        call = OnnxNode(name, frozenset([source]), self.nodes, self.store.allowance, inputs, bodies)
         try:
             results = FLOWS[proto.op_type](call, bodies)
         except MALFORMED as error:

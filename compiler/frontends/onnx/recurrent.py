@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from microkiln.compiler import ops
-from microkiln.compiler.frontends.onnx.builder import Call, Converter, without_scales
+from microkiln.compiler.frontends.onnx.builder import Converter, OnnxNode, without_scales
 from microkiln.compiler.frontends.onnx.layers import dense
 from microkiln.compiler.ir.limits import OPERATORS
 from microkiln.compiler.ir.tensor import Tensor
@@ -15,10 +15,10 @@ from microkiln.compiler.ops.gru import Gru
 from microkiln.compiler.ops.lstm import UnidirectionalSequenceLstm
 
 # From a direction's number, its data and its states, to its sequence and its new states. Time comes first.
-Direction = Callable[[Call, int, Tensor, Sequence[Tensor]], Sequence[Tensor]]
+Direction = Callable[[OnnxNode, int, Tensor, Sequence[Tensor]], Sequence[Tensor]]
 
 
-def _recurrent(run: Direction, state_count: int, call: Call) -> list[Tensor]:
+def _recurrent(run: Direction, state_count: int, call: OnnxNode) -> list[Tensor]:
     is_batch_first = bool(call.choice("layout", 0, 1))
     direction = call.choice("direction", "forward", "reverse", "bidirectional")
     data, (count, _, units) = call.move_axis(call.input(0), is_batch_first, 0), call.input(2).shape
@@ -44,12 +44,12 @@ def _recurrent(run: Direction, state_count: int, call: Call) -> list[Tensor]:
     return [sequence, *last]
 
 
-def _activations(call: Call, number: int, usual: Sequence[str]) -> list[str]:
+def _activations(call: OnnxNode, number: int, usual: Sequence[str]) -> list[str]:
     listed = call.get("activations", [*usual] * 2)
     return [name.lower() for name in listed[number * len(usual) :][: len(usual)]]
 
 
-def _parameters(call: Call, number: int, gates: Sequence[int]) -> list[Tensor]:
+def _parameters(call: OnnxNode, number: int, gates: Sequence[int]) -> list[Tensor]:
     """The weights, the recurrent weights and their two biases, each with a first axis of the gates in that order."""
     require(all(each.is_constant for each in call.inputs[1:4] if each), "its weights and biases are not constant")
     units, bias = call.input(2).shape[2], call.optional(3)
@@ -58,7 +58,7 @@ def _parameters(call: Call, number: int, gates: Sequence[int]) -> list[Tensor]:
     return [call.constant(values[list(gates)]) for values in (*weights, *biases)]
 
 
-def _lstm(call: Call, number: int, data: Tensor, states: Sequence[Tensor]) -> Sequence[Tensor]:
+def _lstm(call: OnnxNode, number: int, data: Tensor, states: Sequence[Tensor]) -> Sequence[Tensor]:
     usual = ["sigmoid", "tanh", "tanh"]
     require(_activations(call, number, usual) == usual, "its activations are not Sigmoid, Tanh and Tanh")
     require(not call.array("peephole", 7).any(), "it has peepholes")
@@ -68,14 +68,14 @@ def _lstm(call: Call, number: int, data: Tensor, states: Sequence[Tensor]) -> Se
     return call.apply_several(op, [data, *states, weights, recurrent, call.apply(ops.Add(), *biases)], ["float32"] * 3)
 
 
-def _gru(call: Call, number: int, data: Tensor, states: Sequence[Tensor]) -> Sequence[Tensor]:
+def _gru(call: OnnxNode, number: int, data: Tensor, states: Sequence[Tensor]) -> Sequence[Tensor]:
     usual = ["sigmoid", "tanh"]
     require(_activations(call, number, usual) == usual, "its activations are not Sigmoid and Tanh")
     inputs = [data, *states, *_parameters(call, number, range(3))]
     return call.apply_several(Gru(bool(call.get("linear_before_reset"))), inputs, ["float32"] * 2)
 
 
-def _rnn(call: Call, number: int, data: Tensor, states: Sequence[Tensor]) -> Sequence[Tensor]:
+def _rnn(call: OnnxNode, number: int, data: Tensor, states: Sequence[Tensor]) -> Sequence[Tensor]:
     """Unrolled."""
     curves = {"tanh": ops.Tanh(), "relu": ops.Relu(), "sigmoid": ops.Logistic()}
     (name,), (hidden,), sequence = _activations(call, number, ["tanh"]), states, []

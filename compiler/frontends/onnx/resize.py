@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from microkiln.compiler import ops
-from microkiln.compiler.frontends.onnx.builder import Call, Converter, require_size
+from microkiln.compiler.frontends.onnx.builder import Converter, OnnxNode, require_size
 from microkiln.compiler.frontends.onnx.windows import as_image, from_image
 from microkiln.compiler.frontends.operands import axis_of
 from microkiln.compiler.ir.limits import WORK
@@ -30,7 +30,7 @@ def _is_tie(places: Array) -> Array:
     return np.asarray(np.abs(places - np.floor(places) - 0.5) <= _TIE)
 
 
-def _resize(call: Call) -> Tensor:
+def _resize(call: OnnxNode) -> Tensor:
     data, mode = call.input(0), call.get("mode", "nearest")
     require(mode in ("nearest", "linear", "bilinear"), f"its mode {mode!r} is not supported")
     require(not call.get("antialias"), "it antialiases")
@@ -83,7 +83,7 @@ def _positions(mode: str, before: int, after: int, scale: np.float32) -> Array:
     return choices[mode]
 
 
-def _as_one(call: Call, image: Tensor, places: list[Array], mode: str) -> Tensor | None:
+def _as_one(call: OnnxNode, image: Tensor, places: list[Array], mode: str) -> Tensor | None:
     size = len(places[0]), len(places[1])
     for corners, centres in ((False, False), (False, True), (True, False)):
         op: ops.ResizeNearestNeighbor | ResizeBilinear
@@ -98,7 +98,7 @@ def _as_one(call: Call, image: Tensor, places: list[Array], mode: str) -> Tensor
     return None
 
 
-def _along(call: Call, data: Tensor, axis: int, places: Array) -> Tensor:
+def _along(call: OnnxNode, data: Tensor, axis: int, places: Array) -> Tensor:
     low = call.apply(Gather(axis), data, call.constant(np.floor(places), "int32"))
     if not (places % 1).any():
         return low

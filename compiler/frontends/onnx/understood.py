@@ -4,7 +4,7 @@ from typing import Any
 
 import onnx
 
-from microkiln.compiler.frontends.onnx.builder import Call
+from microkiln.compiler.frontends.onnx.builder import OnnxNode
 from microkiln.compiler.frontends.onnx.file import domain_of
 from microkiln.compiler.ir.verifier import InvalidGraph
 from microkiln.compiler.ops.checks import require
@@ -71,7 +71,7 @@ def attributes_of(node: Any) -> dict[str, Any]:
     return found
 
 
-def require_all_read(node: Any, call: Call) -> None:
+def require_all_read(node: Any, call: OnnxNode) -> None:
     idle = _IDLE.get(node.op_type, set())
     for name in call.attributes:
         require(name in call.read_attributes or name in idle, f"its attribute {name} is not supported")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from microkiln.compiler import ops
-from microkiln.compiler.frontends.onnx.builder import Builder, Call, Converter
+from microkiln.compiler.frontends.onnx.builder import Builder, Converter, OnnxNode
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.reductions import ReduceMax, Reduction
@@ -30,28 +30,28 @@ def _pair(values: Sequence[int], default: int = 1) -> Pair:
     return rows, columns
 
 
-def _listed(call: Call, attribute: str, per_axis: int = 1) -> list[int]:
+def _listed(call: OnnxNode, attribute: str, per_axis: int = 1) -> list[int]:
     values, count = call.get(attribute, []), per_axis * (len(call.input(0).shape) - 2)
     require(len(values) in (0, count), f"its attribute {attribute} has {len(values)} values, not {count}")
     return list(values)
 
 
-def _listed_padding(call: Call) -> list[Pair]:
+def _listed_padding(call: OnnxNode) -> list[Pair]:
     pads = _listed(call, "pads", 2)
     return list(zip(_pair(pads[: len(pads) // 2], 0), _pair(pads[len(pads) // 2 :], 0), strict=True))
 
 
-def _padding_mode(call: Call) -> str:
+def _padding_mode(call: OnnxNode) -> str:
     return str(call.choice("auto_pad", "NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"))
 
 
-def _filters(call: Call) -> Tensor:
+def _filters(call: OnnxNode) -> Tensor:
     weights, taps = call.input(1), _listed(call, "kernel_shape")
     require(taps in ([], list(weights.shape[2:])), f"its kernel_shape {taps} is not that of {list(weights.shape)}")
     return as_image(call, weights)
 
 
-def _axes(call: Call, image: Tensor, taps: Sequence[int]) -> list[Axis]:
+def _axes(call: OnnxNode, image: Tensor, taps: Sequence[int]) -> list[Axis]:
     strides, dilations = _pair(_listed(call, "strides")), _pair(_listed(call, "dilations"))
     mode, margins = _padding_mode(call), _listed_padding(call)
     require(min(strides) > 0, f"its stride {list(strides)} is not positive")
@@ -66,11 +66,11 @@ def _padding(rows: Axis, columns: Axis) -> Padding:
     return rows.before, rows.after, columns.before, columns.after
 
 
-def _bias(call: Call, channels: int) -> Tensor:
+def _bias(call: OnnxNode, channels: int) -> Tensor:
     return call.optional(2) or call.filled([channels])
 
 
-def convolution(call: Call) -> Tensor:
+def convolution(call: OnnxNode) -> Tensor:
     image, weights = as_image(call, call.input(0)), _filters(call)
     (channels, *taps, depth), groups = weights.shape, call.get("group", 1)
     require(depth * groups == image.shape[3], f"its {groups} groups of {depth} do not fit {image.shape[3]} channels")
@@ -81,7 +81,7 @@ def convolution(call: Call) -> Tensor:
     return from_image(call, call.apply(op, image, weights, _bias(call, channels)), len(call.input(0).shape))
 
 
-def _transposed_convolution(call: Call) -> Tensor:
+def _transposed_convolution(call: OnnxNode) -> Tensor:
     image, weights = as_image(call, call.input(0)), _dense_filters(call)
     strides, extras = _pair(_listed(call, "strides")), _pair(_listed(call, "output_padding"), 0)
     mode, wanted = _padding_mode(call), _pair(call.get("output_shape", []))
@@ -102,7 +102,7 @@ def _transposed_convolution(call: Call) -> Tensor:
     return from_image(call, call.slice(result, [*taken, range(weights.shape[0])]), len(call.input(0).shape))
 
 
-def _dense_filters(call: Call) -> Tensor:
+def _dense_filters(call: OnnxNode) -> Tensor:
     """Those of a ConvTranspose, with zeros for other groups' channels and between dilated taps."""
     weights, groups = call.transpose(_filters(call), (3, 1, 2, 0)), call.get("group", 1)
     if (dilation := _pair(_listed(call, "dilations"))) != (1, 1):
@@ -123,7 +123,7 @@ def _dense_filters(call: Call) -> Tensor:
     return call.join(blocks, 0)
 
 
-def _pool(kind: type[ops.MaxPool2D | ops.AveragePool2D], call: Call) -> Tensor:
+def _pool(kind: type[ops.MaxPool2D | ops.AveragePool2D], call: OnnxNode) -> Tensor:
     image, size = as_image(call, call.input(0)), _pair(_listed(call, "kernel_shape"))
     require(call.get("kernel_shape", []), "its kernel_shape is missing")
     rows, columns = _axes(call, image, size)
@@ -144,7 +144,7 @@ def _ceiling(axis: Axis) -> int:
     return extra if axis.position(axis.outputs, 0) < axis.size else 0
 
 
-def _global_pool(kind: type[Reduction], call: Call) -> Tensor:
+def _global_pool(kind: type[Reduction], call: OnnxNode) -> Tensor:
     data = call.move_axis(call.input(0), 1, -1)
     return call.move_axis(call.apply(kind(tuple(range(1, len(data.shape) - 1)), keep_dims=True), data), -1, 1)
 

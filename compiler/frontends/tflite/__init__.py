@@ -9,7 +9,7 @@ from microkiln.compiler.frontends.names import Names, with_tensors
 from microkiln.compiler.frontends.ports import given_shapes
 from microkiln.compiler.frontends.tflite.allocation import METADATA_NAME, Allocation, allocations
 from microkiln.compiler.frontends.tflite.control import HANDLERS
-from microkiln.compiler.frontends.tflite.file import File
+from microkiln.compiler.frontends.tflite.file import TfliteFile
 from microkiln.compiler.frontends.tflite.operators import ETHOS_U
 from microkiln.compiler.frontends.tflite.subgraph import Context, Subgraph
 from microkiln.compiler.frontends.tflite.variables import Variables
@@ -24,10 +24,10 @@ def read_tflite(content: bytes, name: str, input_shapes: Mapping[str, Shape], cu
     if content[4:8] != b"TFL3":
         raise InvalidGraph("not a TensorFlow Lite model (bytes 4 to 7 are not 'TFL3')")
     try:
-        graph = _graph(context := Context(File(content), HANDLERS, custom_operators), name, input_shapes)
+        graph = _graph(context := Context(TfliteFile(content), HANDLERS, custom_operators), name, input_shapes)
         # Only now is it known which variables are never assigned, such as weights that another signature trains.
         if fixed := set(context.handles.values()) - context.assigned:
-            return _graph(Context(File(content), HANDLERS, custom_operators, fixed), name, input_shapes)
+            return _graph(Context(TfliteFile(content), HANDLERS, custom_operators, fixed), name, input_shapes)
         return graph
     except (struct.error, ValueError, TypeError, IndexError, OverflowError):
         # This is how flatbuffers and numpy report an offset or a length that leaves the file.
@@ -47,7 +47,7 @@ def _graph(context: Context, name: str, input_shapes: Mapping[str, Shape]) -> Gr
     return _named(graph, file, main)
 
 
-def _named(graph: Graph, file: File, main: Subgraph) -> Graph:
+def _named(graph: Graph, file: TfliteFile, main: Subgraph) -> Graph:
     """A step within an operator or an inlined subgraph is named after its own operator too."""
     stored = [file.tensor_name(entry, index) for index, entry in enumerate(file.elements(main.table, "Tensors"))]
     held, names = {tensor: stored[index] for index, tensor in reversed(main.tensors.items())}, Names(set(stored))
@@ -58,7 +58,7 @@ def _named(graph: Graph, file: File, main: Subgraph) -> Graph:
     return with_tensors(graph, new)
 
 
-def _ports(file: File, main: Subgraph, side: str) -> tuple[Port, ...]:
+def _ports(file: TfliteFile, main: Subgraph, side: str) -> tuple[Port, ...]:
     names: dict[int, str] = {}
     for signature in file.elements(file.model, "SignatureDefs"):
         if signature.SubgraphIndex() == 0:
@@ -69,7 +69,7 @@ def _ports(file: File, main: Subgraph, side: str) -> tuple[Port, ...]:
     )
 
 
-def _inputs(file: File, main: Subgraph, input_shapes: Mapping[str, Shape]) -> tuple[Port, ...]:
+def _inputs(file: TfliteFile, main: Subgraph, input_shapes: Mapping[str, Shape]) -> tuple[Port, ...]:
     ports = _ports(file, main, "Inputs")
     shapes = given_shapes(ports, input_shapes)
     for port, index in zip(ports, file.numbers(main.table, "Inputs"), strict=True):
@@ -81,7 +81,7 @@ def _inputs(file: File, main: Subgraph, input_shapes: Mapping[str, Shape]) -> tu
     return _ports(file, main, "Inputs")
 
 
-def _check_outputs(file: File, main: Subgraph) -> None:
+def _check_outputs(file: TfliteFile, main: Subgraph) -> None:
     """A stored shape is stale where the converter did not know it, or where other inputs or a loop change it."""
     inputs = file.numbers(main.table, "Inputs")
     is_resized = any(main.tensor(index).shape != file.tensor(main.table, index).shape for index in inputs)
@@ -101,7 +101,7 @@ def _may_be(stored: Shape, signature: Sequence[int], found: Shape) -> bool:
     return all(said in (-1, size) for said, size in zip(declared, found, strict=True))
 
 
-def _vela_plan(file: File, main: Subgraph) -> list[Allocation]:
+def _vela_plan(file: TfliteFile, main: Subgraph) -> list[Allocation]:
     """Other tools store plans too, but only command streams depend on one."""
     stored = {file.text(entry.Name()): entry.Buffer() for entry in reversed(file.elements(file.model, "Metadata"))}
     if (plan := stored.get(METADATA_NAME)) is None or ETHOS_U not in map(file.operator_name, main.operators):

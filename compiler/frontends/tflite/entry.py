@@ -10,7 +10,7 @@ import tflite
 
 from microkiln.compiler.frontends.operands import Operands
 from microkiln.compiler.frontends.tflite.allocation import Allocation
-from microkiln.compiler.frontends.tflite.file import File, enum_names
+from microkiln.compiler.frontends.tflite.file import TfliteFile, enum_names
 from microkiln.compiler.frontends.tflite.variables import Variables
 from microkiln.compiler.ir import limits
 from microkiln.compiler.ir.graph import Operator
@@ -45,7 +45,7 @@ class _Watched:
 class Entry(Operands):
     """An operator as the file has it."""
 
-    file: File
+    file: TfliteFile
     table: Any
     inputs: Sequence[Tensor | None]
     outputs: Sequence[Tensor]

@@ -32,7 +32,7 @@ _BYTES_TO_WIDEN = 12  # for each value with a blockwise scale
 _SCALE_BYTES = 64  # of a scale and its zero point in memory
 
 
-class File:
+class TfliteFile:
     """Any number of tables may share one vector or string, so each reading of one is counted."""
 
     def __init__(self, content: bytes) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from microkiln.compiler.frontends.tflite.file import File
+from microkiln.compiler.frontends.tflite.file import TfliteFile
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.limits import RANK
 from microkiln.compiler.ir.tensor import Tensor, TensorType
@@ -39,7 +39,7 @@ class ListWrite:
         ]
 
 
-def list_writes(file: File, subgraph: Any) -> Iterator[ListWrite]:
+def list_writes(file: TfliteFile, subgraph: Any) -> Iterator[ListWrite]:
     operators, numbers = file.elements(subgraph, "Operators"), file.numbers
     makers = {index: position for position, each in enumerate(operators) for index in numbers(each, "Outputs")}
     uses = Counter([*(index for each in operators for index in numbers(each, "Inputs")), *numbers(subgraph, "Outputs")])

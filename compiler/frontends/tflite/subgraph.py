@@ -9,7 +9,7 @@ import numpy as np
 
 from microkiln.compiler.frontends.tflite.allocation import Allocation
 from microkiln.compiler.frontends.tflite.entry import Entry
-from microkiln.compiler.frontends.tflite.file import File
+from microkiln.compiler.frontends.tflite.file import TfliteFile
 from microkiln.compiler.frontends.tflite.lists import list_writes
 from microkiln.compiler.frontends.tflite.operators import NAMES, convert
 from microkiln.compiler.frontends.tflite.shapes import shaped
@@ -35,7 +35,7 @@ Handler = Callable[["Subgraph", Entry], tuple[list[Node], Sequence[Tensor]]]
 class Context:
     """What the subgraphs of one file share."""
 
-    file: File
+    file: TfliteFile
     handlers: Mapping[str, Handler]
     custom_operators: bool
     fixed: Container[Hashable] = ()  # the resource variables that no run assigns, as far as that is known

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from microkiln.boards.ethos_u.operations import Kernel, Scale, Wait
+from microkiln.boards.ethos_u.operations import KernelOp, Scale, Wait
 from microkiln.simulator.ethos_u.checker.accesses import accesses_of
 from microkiln.simulator.ethos_u.checker.addressing import check_alignment, check_bounds, check_overwrite
 from microkiln.simulator.ethos_u.checker.banks import Tables, check_block
 from microkiln.simulator.ethos_u.checker.findings import Finding, Problem, Rule
 from microkiln.simulator.ethos_u.checker.ordering import InFlight, Issued
 from microkiln.simulator.ethos_u.memory import Regions
-from microkiln.simulator.ethos_u.program import Program
+from microkiln.simulator.ethos_u.program import CommandStream
 
 
-def check(program: Program, regions: Regions) -> list[Finding]:
+def check(program: CommandStream, regions: Regions) -> list[Finding]:
     """All findings, in stream order. No data is read."""
     config = program.config
     in_flight, tables = InFlight(config), Tables(config)
@@ -27,8 +27,8 @@ def check(program: Program, regions: Regions) -> list[Finding]:
             *check_bounds(accesses),
             *check_alignment(config, operation, accesses),
             *check_overwrite(operation, accesses),
-            *(check_block(config, operation) if isinstance(operation, Kernel) else ()),
-            *(_check_scale(operation) if isinstance(operation, Kernel) else ()),
+            *(check_block(config, operation) if isinstance(operation, KernelOp) else ()),
+            *(_check_scale(operation) if isinstance(operation, KernelOp) else ()),
             *tables.check(step.offset, operation),
             *in_flight.check(Issued(step.offset, operation, accesses)),
         ]
@@ -36,7 +36,7 @@ def check(program: Program, regions: Regions) -> list[Finding]:
     return findings
 
 
-def _check_scale(kernel: Kernel) -> Iterator[Problem]:
+def _check_scale(kernel: KernelOp) -> Iterator[Problem]:
     """Vela never lets such an operation meet another scale, so nothing shows that a chip would ignore one."""
     if (held := kernel.output.unselected_scale) != Scale():
         yield Rule.OFM_SCALE, f"{kernel.kind.name} runs with OFM_SCALE at {held.multiplier} >> {held.shift}, not 1 >> 0"

@@ -6,11 +6,11 @@ import numpy as np
 
 from microkiln.boards.ethos_u.commands import ALIGNMENT
 from microkiln.boards.ethos_u.configs import NpuConfig
-from microkiln.boards.ethos_u.operations import SHRAM, FeatureMap, Kernel, Transfer, Window
+from microkiln.boards.ethos_u.operations import SHRAM, DmaOp, FeatureMap, KernelOp, NpuWindow
 from microkiln.simulator.ethos_u.checker.accesses import Access
 from microkiln.simulator.ethos_u.checker.findings import Problem, Rule
 from microkiln.simulator.ethos_u.footprint import element_offsets
-from microkiln.simulator.ethos_u.memory import Region
+from microkiln.simulator.ethos_u.memory import MemoryRegion
 
 
 def check_bounds(accesses: list[Access]) -> Iterator[Problem]:
@@ -19,7 +19,9 @@ def check_bounds(accesses: list[Access]) -> Iterator[Problem]:
         yield from outside_region(access.role, access.is_write, access.place.region, access.region, low, high)
 
 
-def outside_region(role: str, is_write: bool, number: int, region: Region, low: int, high: int) -> Iterator[Problem]:
+def outside_region(
+    role: str, is_write: bool, number: int, region: MemoryRegion, low: int, high: int
+) -> Iterator[Problem]:
     name = "SHRAM" if number == SHRAM else f"region {number}"
     if low < 0 or high > region.size:
         yield Rule.OUTSIDE_REGION, f"its {role} spans bytes {low} to {high} of {name}, which has {region.size}"
@@ -27,14 +29,14 @@ def outside_region(role: str, is_write: bool, number: int, region: Region, low: 
         yield Rule.CONSTANT_WRITE, f"its {role} is in {name}, which is read-only"
 
 
-def check_alignment(config: NpuConfig, operation: Kernel | Transfer, accesses: list[Access]) -> Iterator[Problem]:
+def check_alignment(config: NpuConfig, operation: KernelOp | DmaOp, accesses: list[Access]) -> Iterator[Problem]:
     for access in accesses:
         place, unit = access.place, ALIGNMENT
         if isinstance(place, FeatureMap):
             unit = ALIGNMENT if place.bricks else place.element_bytes
             strides = (place.stride_y, place.stride_c if place.bricks else place.stride_x)
             values = [("base", base) for base in _used_bases(place)] + [("stride", stride) for stride in strides]
-        elif isinstance(operation, Transfer) and config.is_u65 and place.region != SHRAM:
+        elif isinstance(operation, DmaOp) and config.is_u65 and place.region != SHRAM:
             values = []
         else:
             values = [("address", place.offset), ("length", place.length)]
@@ -48,22 +50,24 @@ def check_alignment(config: NpuConfig, operation: Kernel | Transfer, accesses: l
                 yield Rule.ALIGNMENT, f"the {what} {value:#x} of its {access.role} is not a multiple of {unit}"
 
 
-def check_overwrite(operation: Kernel | Transfer, accesses: list[Access]) -> Iterator[Problem]:
+def check_overwrite(operation: KernelOp | DmaOp, accesses: list[Access]) -> Iterator[Problem]:
     """Results are written block by block, while later blocks have still to read."""
     result, *others = accesses
     if result.footprint.overlaps_itself:
         yield Rule.OVERWRITE, f"elements of its {result.role} share an address"
     for access in others:
-        if access.conflicts(result) and not (isinstance(operation, Kernel) and _is_in_place(operation, access, result)):
+        if access.conflicts(result) and not (
+            isinstance(operation, KernelOp) and _is_in_place(operation, access, result)
+        ):
             yield Rule.OVERWRITE, f"its {result.role} overwrites its own {access.role}"
 
 
-def _is_in_place(kernel: Kernel, source: Access, result: Access) -> bool:
+def _is_in_place(kernel: KernelOp, source: Access, result: Access) -> bool:
     """Whether each result replaces just the element that it was computed from."""
     ifm, ofm = source.place, kernel.ofm
     return (
         isinstance(ifm, FeatureMap)
-        and kernel.window == Window()
+        and kernel.window == NpuWindow()
         and not kernel.kind.sums_channels
         and ifm.element_bytes >= ofm.element_bytes
         and np.array_equal(source.region.base + element_offsets(ifm), result.region.base + element_offsets(ofm))

@@ -6,11 +6,11 @@ import numpy as np
 
 from microkiln.boards.ethos_u import shram
 from microkiln.boards.ethos_u.configs import NpuConfig
-from microkiln.boards.ethos_u.operations import SHRAM, Kernel, Transfer
+from microkiln.boards.ethos_u.operations import SHRAM, DmaOp, KernelOp
 from microkiln.simulator.ethos_u.checker.findings import Problem, Rule
 
 
-def check_block(config: NpuConfig, kernel: Kernel) -> Iterator[Problem]:
+def check_block(config: NpuConfig, kernel: KernelOp) -> Iterator[Problem]:
     if not shram.is_valid_block(config, kernel.block):
         yield (
             Rule.BLOCK_SHAPE,
@@ -48,8 +48,8 @@ class Tables:
         self._unused = self._loaded.copy()
         self._destroyed_at: int | None = None
 
-    def check(self, offset: int, operation: Kernel | Transfer) -> Iterator[Problem]:
-        if isinstance(operation, Transfer):
+    def check(self, offset: int, operation: KernelOp | DmaOp) -> Iterator[Problem]:
+        if isinstance(operation, DmaOp):
             if operation.target.region == SHRAM:
                 yield from self._load(operation.target.offset, operation.target.length)
         elif table := operation.output.table:

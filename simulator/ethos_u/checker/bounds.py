@@ -17,7 +17,7 @@ from microkiln.boards.ethos_u.stream import Payload, parse_commands
 from microkiln.simulator.ethos_u.checker.addressing import outside_region
 from microkiln.simulator.ethos_u.checker.findings import Finding, require_no_findings
 from microkiln.simulator.ethos_u.footprint import channel_offsets, pixel_offsets
-from microkiln.simulator.ethos_u.memory import Region, Regions
+from microkiln.simulator.ethos_u.memory import MemoryRegion, Regions
 from microkiln.simulator.ethos_u.registers import Registers
 
 _KERNELS = Opcode.CONV, Opcode.DEPTHWISE, Opcode.POOL, Opcode.ELEMENTWISE
@@ -42,7 +42,9 @@ def require_inside(payload: Payload, regions: Regions) -> None:
                 Finding(offset, *problem)
                 for position, (role, number, low, high) in enumerate(reaches)
                 if number != SHRAM
-                for problem in outside_region(role, not position, number, regions.get(number, Region(0, 0)), low, high)
+                for problem in outside_region(
+                    role, not position, number, regions.get(number, MemoryRegion(0, 0)), low, high
+                )
             ]
         )
     raise corrupt_stream("it has no STOP")

@@ -7,7 +7,7 @@ from itertools import islice, product
 
 from microkiln.boards.ethos_u.configs import NpuConfig
 from microkiln.boards.ethos_u.geometry import Shape
-from microkiln.boards.ethos_u.operations import Axis, FeatureMap, Kernel, Transfer, Wait
+from microkiln.boards.ethos_u.operations import DmaOp, FeatureMap, KernelOp, NpuAxis, Wait
 from microkiln.boards.ethos_u.shram import MAX_BLOCK, destroys_tables, input_block
 from microkiln.simulator.ethos_u.checker.accesses import Access
 from microkiln.simulator.ethos_u.checker.findings import Problem, Rule
@@ -17,7 +17,7 @@ from microkiln.simulator.ethos_u.footprint import Box
 @dataclass(frozen=True)
 class Issued:
     offset: int
-    operation: Kernel | Transfer
+    operation: KernelOp | DmaOp
     accesses: list[Access]
 
 
@@ -35,7 +35,7 @@ class InFlight:
             queue.popleft()
 
     def check(self, issued: Issued) -> Iterator[Problem]:
-        if isinstance(issued.operation, Kernel):
+        if isinstance(issued.operation, KernelOp):
             yield from _conflicts(Rule.DMA_WAIT, issued, self._transfers)
             if self._kernels:
                 yield from _check_blockdep(self._config, self._kernels[-1], issued)
@@ -61,8 +61,8 @@ def _conflicts(rule: Rule, issued: Issued, unfinished: deque[Issued]) -> Iterato
 def _check_blockdep(config: NpuConfig, earlier: Issued, issued: Issued) -> Iterator[Problem]:
     """Job n of a kernel can start while the last BLOCKDEP - n jobs of the previous one are unfinished."""
     producer, kernel = earlier.operation, issued.operation
-    assert isinstance(producer, Kernel)
-    assert isinstance(kernel, Kernel)
+    assert isinstance(producer, KernelOp)
+    assert isinstance(kernel, KernelOp)
     if not kernel.blockdep:
         return
     problem = f"BLOCKDEP is {kernel.blockdep}, but"
@@ -85,7 +85,7 @@ def _check_blockdep(config: NpuConfig, earlier: Issued, issued: Issued) -> Itera
                 return
 
 
-def _block(kernel: Kernel, index: int) -> Box:
+def _block(kernel: KernelOp, index: int) -> Box:
     """Blocks advance by depth, then width, then height."""
     counts = kernel.ofm.shape.tiled(kernel.block)
     position = index // counts.depth // counts.width, index // counts.depth % counts.width, index % counts.depth
@@ -96,11 +96,11 @@ def _block(kernel: Kernel, index: int) -> Box:
     return rows, columns, channels
 
 
-def _job_inputs(config: NpuConfig, kernel: Kernel, shape: Shape) -> Iterator[Box]:
+def _job_inputs(config: NpuConfig, kernel: KernelOp, shape: Shape) -> Iterator[Box]:
     """What each job reads of an input of this shape. A block that sums channels takes a job per input block."""
     window, depth = kernel.window, input_block(config, kernel).depth
 
-    def seen(axis: Axis, outputs: range, size: int, longest: int) -> range:
+    def seen(axis: NpuAxis, outputs: range, size: int, longest: int) -> range:
         if kernel.kind.is_elementwise:
             return outputs if size > 1 else range(1)
         # The far end of a very long window is many sub-kernels away, and Vela does not wait for it either.

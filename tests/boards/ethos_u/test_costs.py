@@ -9,7 +9,7 @@ from microkiln.boards.ethos_u.configs import CONFIGS
 from microkiln.boards.ethos_u.cycles import kernel_cycles, mac_cycles_per_block
 from microkiln.boards.ethos_u.geometry import Shape
 from microkiln.boards.ethos_u.memories import U55_SYSTEM, MemoryMode
-from microkiln.boards.ethos_u.operations import Axis, FeatureMap, Kernel, Kind, ShramLayout, Span, Window
+from microkiln.boards.ethos_u.operations import FeatureMap, KernelOp, Kind, NpuAxis, NpuWindow, ShramLayout, Span
 from microkiln.boards.ethos_u.traffic import Traffic, kernel_traffic
 from tests.support import vela
 from tests.support.environment import needs_shared
@@ -17,9 +17,9 @@ from tests.support.environment import needs_shared
 U55 = CONFIGS["ethos-u55-128"]
 ROUTES = dict(enumerate(MemoryMode.SHARED_SRAM.routes(U55_SYSTEM)))
 MAP = FeatureMap(1, Shape(16, 16, 64), 1, True, True, 0, (0, 0, 0, 0), 16, 16, 16, 1024, 16, 256)
-THREE = Axis(3, pad_before=1, pad_after=1)
-CONV = Kernel(
-    Kind.CONV, MAP, MAP, Shape(4, 8, 32), ShramLayout(0, 0), Window(THREE, THREE), weights=(Span(0, 0, 1000),)
+THREE = NpuAxis(3, pad_before=1, pad_after=1)
+CONV = KernelOp(
+    Kind.CONV, MAP, MAP, Shape(4, 8, 32), ShramLayout(0, 0), NpuWindow(THREE, THREE), weights=(Span(0, 0, 1000),)
 )
 
 
@@ -55,5 +55,5 @@ def test_short_runs_waste_bursts():
 @pytest.mark.parametrize("name", vela.COMPILED_MODELS)
 def test_planned_layouts_are_velas(name):
     program = vela.only_segment(vela.shared_model(name)).program
-    kernels = [step.operation for step in program.steps if isinstance(step.operation, Kernel)]
+    kernels = [step.operation for step in program.steps if isinstance(step.operation, KernelOp)]
     assert [shram.plan_layout(program.config, kernel) for kernel in kernels] == [kernel.layout for kernel in kernels]

@@ -13,7 +13,7 @@ from microkiln.boards import find_board
 from microkiln.compiler.backends.armv6m import ArmV6M
 from microkiln.compiler.backends.rv32 import Rv32
 from microkiln.compiler.backends.scalar.packing import HALF_WEIGHT, split_excess
-from microkiln.compiler.backends.scalar.requantize import Requantization
+from microkiln.compiler.backends.scalar.requantize import ScalarRequantization
 from microkiln.compiler.backends.shared.accumulators import Sums
 from tests.compiler.backends.test_rings import ring_backend
 from tests.support.checks import STRICT_FLAGS, assert_matches_reference
@@ -168,7 +168,7 @@ def test_the_line_is_exact_outside_its_band(seed):
     random, decided, banded = Random(seed), 0, 0
     for _ in range(30):
         sums = Sums.of(random.dense(channels=3))
-        requantization = Requantization.of(sums)
+        requantization = ScalarRequantization.of(sums)
         for channel, (head, slope, offset, _, first) in enumerate(requantization.scales.tolist()):
             if not 0 <= (span := head >> 8) < 2**19:
                 continue

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from microkiln.boards.ethos_u.commands import Command, Opcode
-from microkiln.boards.ethos_u.operations import SHRAM, Kernel, Kind
+from microkiln.boards.ethos_u.operations import SHRAM, KernelOp, Kind
 from microkiln.boards.ethos_u.shram import table_address
 from microkiln.errors import CheckFailed
-from microkiln.simulator.ethos_u import Region, Rule, check, model_regions
-from microkiln.simulator.ethos_u.footprint import Footprint
+from microkiln.simulator.ethos_u import MemoryRegion, Rule, check, model_regions
+from microkiln.simulator.ethos_u.footprint import AddressSet
 from tests.support import vela
 from tests.support.environment import needs_shared, needs_vela
 from tests.support.npu_streams import (
@@ -100,7 +100,7 @@ def test_removing_all_waits_is_exit_status_1():
 def test_a_convolution_needs_the_rows_below_its_block():
     """Of 24 rows, a 3x3 window over the first 23 reads the last, and one over the first 22 does not."""
     program = compiled("cascade").program
-    kernels = [step for step in program.steps if isinstance(step.operation, Kernel)]
+    kernels = [step for step in program.steps if isinstance(step.operation, KernelOp)]
     producer, consumer = next(pair for pair in pairwise(kernels) if pair[1].operation.kind is Kind.DEPTHWISE)
     for rows, expected in ((22, []), (23, [Rule.BLOCKDEP])):
         first = replace(producer.operation, block=producer.operation.block._replace(height=1, width=12, depth=32))
@@ -183,7 +183,7 @@ def test_alignment():
     assert rules(elementwise(Kind.ABS, (1, 2, 8), np.int16, IFM_BASE0=1)) == {Rule.ALIGNMENT}
     assert rules(add(IFM_PRECISION=0x41, IFM_STRIDE_C=32, IFM_STRIDE_Y=32)) == set()
     assert rules(add(IFM_PRECISION=0x41, IFM_STRIDE_C=32, IFM_STRIDE_Y=40)) == {Rule.ALIGNMENT}
-    assert rules(add(), regions={1: Region(8, ARENA_BYTES)}) == {Rule.ALIGNMENT}
+    assert rules(add(), regions={1: MemoryRegion(8, ARENA_BYTES)}) == {Rule.ALIGNMENT}
     assert rules(transfer((0, 0), (1, 8), 16)) == {Rule.ALIGNMENT}
     assert rules(transfer((0, 0), (1, 8), 16), npu="ethos-u65-256") == set()
 
@@ -197,7 +197,7 @@ def test_footprints_agree_with_sets_of_bytes():
     random = np.random.default_rng(0)
     for _ in range(300):
         starts, lengths = random.integers(0, 80, (2, 4)), random.integers(1, 9, (2, 4))
-        a, b = (Footprint(start, start + length) for start, length in zip(starts, lengths, strict=True))
+        a, b = (AddressSet(start, start + length) for start, length in zip(starts, lengths, strict=True))
         in_a, in_b = ([byte for run in map(range, f.starts, f.ends) for byte in run] for f in (a, b))
         assert a.overlaps(b) == bool(set(in_a) & set(in_b))
         assert a.overlaps_itself == (len(set(in_a)) < len(in_a))

@@ -9,7 +9,7 @@ from microkiln.boards.ethos_u.configs import CONFIGS
 from microkiln.boards.ethos_u.memories import default_system
 from microkiln.boards.ethos_u.operations import Kind
 from microkiln.errors import CheckFailed, Refusal
-from microkiln.simulator.ethos_u import BufferBus, EthosU, NpuMemory, Region, estimate, parse_payload
+from microkiln.simulator.ethos_u import BufferBus, MemoryRegion, NpuDevice, NpuMemory, estimate, parse_payload
 from tests.support import vela
 from tests.support.environment import needs_shared
 from tests.support.npu_streams import ARENA_BYTES, RESULT, STOP, U55, elementwise, transfer
@@ -30,7 +30,7 @@ class Board:
             NpuMemory("DDR", EXTERNAL, SIZE, True, (1,), system.external),
         ]
         self.problems = []
-        self.npu = EthosU(config, self.bus, memories, buffers, self.problems.append)
+        self.npu = NpuDevice(config, self.bus, memories, buffers, self.problems.append)
         self.reset()
 
     def raise_problems(self):
@@ -141,7 +141,7 @@ def test_a_fault_sets_its_bit_and_lasts_until_a_reset(start, bit, message):
 
 @pytest.mark.parametrize(("size", "status"), [(ARENA_BYTES, END), (RESULT + 15, BUS_FAULT)])
 def test_a_known_buffer_bounds_its_region(size, status):
-    board = Board(buffers=[Region(SRAM, size)])
+    board = Board(buffers=[MemoryRegion(SRAM, size)])
     board.start(DOUBLING)
     assert board.finish() == status
     assert [type(error) for error in board.problems].count(BusFault) == (status == BUS_FAULT)

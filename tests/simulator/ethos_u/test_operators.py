@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from microkiln.boards.ethos_u.operations import Kernel, Kind
+from microkiln.boards.ethos_u.operations import KernelOp, Kind
 from microkiln.errors import Refusal
 from tests.support import npu_models, vela
 from tests.support.environment import needs_vela
@@ -38,7 +38,7 @@ def test_bit_exact_with_no_finding(name, npu, legacy):
 
 def test_the_models_reach_what_they_are_meant_to():
     operations = [step.operation for name in npu_models.MODELS for step in compiled(name).program.steps]
-    kernels = [operation for operation in operations if isinstance(operation, Kernel)]
+    kernels = [operation for operation in operations if isinstance(operation, KernelOp)]
     assert {kernel.kind for kernel in kernels} == set(Kind)
     assert {kernel.output.table.length for kernel in kernels if kernel.output.table} == {256, 1024, 2048}
     assert {kernel.window.upscale for kernel in kernels} == {0, 1, 2}

@@ -12,8 +12,8 @@ from microkiln.compiler.backends.ethos_u.lowering import (
     weighted,
     windows,
 )
-from microkiln.compiler.backends.ethos_u.lowering.builder import Builder, require_type, scratch
-from microkiln.compiler.backends.ethos_u.tasks import Buffer, Network
+from microkiln.compiler.backends.ethos_u.lowering.builder import TaskBuilder, require_type, scratch
+from microkiln.compiler.backends.ethos_u.tasks import Network, NpuBuffer
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import InvalidNode, Node, Operator
 from microkiln.compiler.ops.binary import Prelu, SquaredDifference
@@ -21,7 +21,7 @@ from microkiln.compiler.ops.functions import Elu, Exp, Gelu, Log, Rsqrt, Sqrt
 from microkiln.compiler.ops.lookup import Lookup
 from microkiln.compiler.ops.reductions import ReduceMax, Sum
 
-Lowering = Callable[[Builder, Node], None]
+Lowering = Callable[[TaskBuilder, Node], None]
 
 _BY_KIND: dict[Lowering, tuple[type[Operator], ...]] = {
     weighted.convolution: (ops.Conv2D, ops.DepthwiseConv2D, ops.TransposeConv2D, ops.FullyConnected),
@@ -52,7 +52,7 @@ def objection(node: Node) -> str | None:
     try:
         for tensor in (*node.inputs[:1], *node.outputs):
             require_type(tensor)
-        LOWERINGS[node.op.name](Builder(), node)
+        LOWERINGS[node.op.name](TaskBuilder(), node)
     except InvalidNode as error:
         return str(error)
     return None
@@ -60,11 +60,11 @@ def objection(node: Node) -> str | None:
 
 def lower_region(region: Region) -> Network:
     readers = region.graph.consumers
-    builder = Builder({tensor for tensor, users in readers.items() if len(users) == 1} - set(region.outputs))
+    builder = TaskBuilder({tensor for tensor, users in readers.items() if len(users) == 1} - set(region.outputs))
     for builder.node, node in enumerate(region.nodes):
         LOWERINGS[node.op.name](builder, node)
     inputs = {tensor: builder.buffers[tensor] for tensor in region.inputs if not tensor.is_constant}
-    outputs: list[Buffer] = []
+    outputs: list[NpuBuffer] = []
     for tensor in region.outputs:
         view = builder.view(tensor, builder.buffers[tensor].shape, centred=False)
         # After a reshape, it may be in a buffer that is spoken for.

@@ -8,8 +8,8 @@ import numpy as np
 
 from microkiln.boards.ethos_u.fields import Rounding
 from microkiln.boards.ethos_u.geometry import Shape
-from microkiln.boards.ethos_u.operations import Kind, Operands, OutputStage, Scale
-from microkiln.compiler.backends.ethos_u.tasks import Buffer, Task, View
+from microkiln.boards.ethos_u.operations import BinaryOperands, Kind, NpuOutput, Scale
+from microkiln.compiler.backends.ethos_u.tasks import NpuBuffer, Task, View
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops import quantized
 from microkiln.compiler.ops.checks import require
@@ -20,12 +20,12 @@ MAX_MADE_UP = 1 << 22  # values in a constant that the model does not have, and 
 _MAX_EXTENT = 1 << 16
 
 
-class Builder:
+class TaskBuilder:
     """What the NPU cannot compute exactly raises InvalidNode, with the reason."""
 
     def __init__(self, read_once: Container[Tensor] = ()) -> None:
         self.tasks: list[Task] = []
-        self.buffers: dict[Tensor, Buffer] = {}
+        self.buffers: dict[Tensor, NpuBuffer] = {}
         self.node = 0
         self._read_once = read_once
 
@@ -37,7 +37,7 @@ class Builder:
         _require_extents(shape)
         if tensor not in self.buffers:
             data = tensor.values.tobytes() if tensor.is_constant else None
-            self.buffers[tensor] = Buffer(shape, tensor.type.dtype, data)
+            self.buffers[tensor] = NpuBuffer(shape, tensor.type.dtype, data)
         return View(self.buffers[tensor], shape, tensor.zero_point if centred else 0)
 
     def add(self, task: Task) -> View:
@@ -49,7 +49,7 @@ class Builder:
     def copy(self, source: View, target: View) -> None:
         """The larger of each value and the lowest there is: no operation is quicker."""
         low, high = limits(target.buffer.dtype)
-        self.add(Task(Kind.MAX, source, target, OutputStage(clamp=(low, high)), operands=Operands(low)))
+        self.add(Task(Kind.MAX, source, target, NpuOutput(clamp=(low, high)), operands=BinaryOperands(low)))
 
     def last_writer(self, tensor: Tensor) -> int | None:
         """The task that makes all of the tensor, if it has one reader, which may then change that task's output."""
@@ -74,21 +74,21 @@ def natural_shape(shape: tuple[int, ...]) -> Shape:
 
 
 def scratch(shape: Shape, dtype: str) -> View:
-    return View(Buffer(shape, dtype), shape)
+    return View(NpuBuffer(shape, dtype), shape)
 
 
 def constant(values: Array, shape: Shape) -> View:
-    return View(Buffer(shape, values.dtype.name, values.tobytes()), shape)
+    return View(NpuBuffer(shape, values.dtype.name, values.tobytes()), shape)
 
 
 def limits(dtype: str) -> tuple[int, int]:
     return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
 
 
-def scaling(stage: quantized.OutputStage, largest: int, clamp: tuple[int, int] | None = None) -> OutputStage:
+def scaling(stage: quantized.OutputStage, largest: int, clamp: tuple[int, int] | None = None) -> NpuOutput:
     """For a stage with one multiplier. One that rounds to the nearest has no ties, so natural rounding is exact."""
     rounding = Rounding.NATURAL if stage.is_nearest else Rounding.DOUBLE
-    return OutputStage(rounding, scales_of(stage.multipliers, largest)[0], clamp or (stage.low, stage.high))
+    return NpuOutput(rounding, scales_of(stage.multipliers, largest)[0], clamp or (stage.low, stage.high))
 
 
 def scales_of(multipliers: Multipliers, largest: Array | int) -> list[Scale]:

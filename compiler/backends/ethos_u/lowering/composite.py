@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from microkiln.boards.ethos_u.geometry import Shape
-from microkiln.boards.ethos_u.operations import Kind, OutputStage, Scale
-from microkiln.compiler.backends.ethos_u.lowering.builder import Builder, limits, scales_of, scaling, scratch
+from microkiln.boards.ethos_u.operations import Kind, NpuOutput, Scale
+from microkiln.compiler.backends.ethos_u.lowering.builder import TaskBuilder, limits, scales_of, scaling, scratch
 from microkiln.compiler.backends.ethos_u.lowering.elementwise import broadcast
 from microkiln.compiler.backends.ethos_u.tasks import Task, View
 from microkiln.compiler.ir.graph import Node
@@ -15,7 +15,7 @@ from microkiln.compiler.ops.quantized import largest_magnitude
 _INT16 = limits("int16")
 
 
-def prelu(builder: Builder, node: Node) -> None:
+def prelu(builder: TaskBuilder, node: Node) -> None:
     """The part above 0 and the part below are scaled apart. One of them is 0, so their sum is exact."""
     op, (data, slopes), result = node.op, node.inputs, node.output
     assert isinstance(op, Prelu)
@@ -26,15 +26,15 @@ def prelu(builder: Builder, node: Node) -> None:
     stage = scaling(kept, largest_magnitude(data), (0, _INT16[1]))
     above = builder.add(Task(Kind.AVERAGE_POOL, values, scratch(shape, "int16"), stage))
     below = replace(scratch(shape, data.type.dtype), zero_point=data.zero_point)
-    builder.add(Task(Kind.AVERAGE_POOL, values, below, OutputStage(scale=Scale(), clamp=(low, data.zero_point))))
+    builder.add(Task(Kind.AVERAGE_POOL, values, below, NpuOutput(scale=Scale(), clamp=(low, data.zero_point))))
     stage = scaling(leaked, largest_magnitude(data) * largest_magnitude(slopes), _INT16)
     factors = builder.view(slopes, slope_shape)
     products = builder.add(Task(Kind.MUL, below, scratch(shape, "int16"), stage, ifm2=factors))
-    stage = OutputStage(scale=Scale(), clamp=(low, high))
+    stage = NpuOutput(scale=Scale(), clamp=(low, high))
     builder.add(Task(Kind.ADD, above, builder.view(result, shape), stage, ifm2=products))
 
 
-def squared_difference(builder: Builder, node: Node) -> None:
+def squared_difference(builder: TaskBuilder, node: Node) -> None:
     """In the common scale both operands and their difference fit 16 bits."""
     op, result = node.op, node.output
     assert isinstance(op, SquaredDifference)
@@ -50,12 +50,12 @@ def squared_difference(builder: Builder, node: Node) -> None:
         (scale,) = scales_of(op.operand_multipliers(node, operand), 0)
         return _scaled(builder, _scaled(builder, values, Scale(1 << bits, 0)), scale)
 
-    first, second, stage = term(large, shape), term(small, small_shape), OutputStage(scale=Scale(), clamp=_INT16)
+    first, second, stage = term(large, shape), term(small, small_shape), NpuOutput(scale=Scale(), clamp=_INT16)
     difference = builder.add(Task(Kind.SUB, first, scratch(shape, "int16"), stage, ifm2=second))
     stage = scaling(op.output_stage(node), 2**30)
     builder.add(Task(Kind.MUL, difference, builder.view(result, shape), stage, ifm2=difference))
 
 
-def _scaled(builder: Builder, values: View, scale: Scale) -> View:
-    stage = OutputStage(scale=scale, clamp=_INT16)
+def _scaled(builder: TaskBuilder, values: View, scale: Scale) -> View:
+    stage = NpuOutput(scale=scale, clamp=_INT16)
     return builder.add(Task(Kind.AVERAGE_POOL, values, scratch(values.shape, "int16"), stage))

@@ -6,9 +6,9 @@ from itertools import groupby
 
 from microkiln.boards.ethos_u.fields import Rounding, ScaledOperand
 from microkiln.boards.ethos_u.geometry import Shape
-from microkiln.boards.ethos_u.operations import Kind, Operands, OutputStage, Scale
+from microkiln.boards.ethos_u.operations import BinaryOperands, Kind, NpuOutput, Scale
 from microkiln.compiler.backends.ethos_u.lowering.builder import (
-    Builder,
+    TaskBuilder,
     limits,
     natural_shape,
     scales_of,
@@ -25,14 +25,14 @@ from microkiln.compiler.ops.quantized import largest_magnitude
 _KINDS = {Add.name: Kind.ADD, Sub.name: Kind.SUB, Mul.name: Kind.MUL, Minimum.name: Kind.MIN, Maximum.name: Kind.MAX}
 
 
-def binary(builder: Builder, node: Node) -> None:
+def binary(builder: TaskBuilder, node: Node) -> None:
     op, (a, b), result = node.op, node.inputs, node.output
     # Only the NPU's second input can be broadcast, so the operands may have to change places.
     swapped = a.type.size < result.type.size
     first, second = (b, a) if swapped else (a, b)
     require(first.type.size == result.type.size, f"it broadcasts both {list(a.shape)} and {list(b.shape)}")
     shape, second_shape = broadcast(result.shape, second.shape)
-    operands, stage = Operands(swapped=swapped), OutputStage(clamp=limits(result.type.dtype))
+    operands, stage = BinaryOperands(swapped=swapped), NpuOutput(clamp=limits(result.type.dtype))
     if isinstance(op, Arithmetic):
         own, largest = op.output_stage(node), largest_magnitude(a) * largest_magnitude(b)
         if isinstance(op, Additive):
@@ -62,7 +62,7 @@ def broadcast(full: tuple[int, ...], part: tuple[int, ...]) -> tuple[Shape, Shap
     return natural_shape(whole), natural_shape(own)
 
 
-def rescaling(builder: Builder, node: Node) -> None:
+def rescaling(builder: TaskBuilder, node: Node) -> None:
     """A pool of one pixel, which has the whole output stage."""
     op, (data,) = node.op, node.inputs
     assert isinstance(op, Rescaling)
@@ -72,7 +72,7 @@ def rescaling(builder: Builder, node: Node) -> None:
     builder.add(Task(Kind.AVERAGE_POOL, ifm, ofm, scaling(op.output_stage(node), largest_magnitude(data))))
 
 
-def table(builder: Builder, node: Node) -> None:
+def table(builder: TaskBuilder, node: Node) -> None:
     """It rides on the operation that makes its input, where it can."""
     op, (data,) = node.op, node.inputs
     assert isinstance(op, Pointwise)
@@ -81,7 +81,7 @@ def table(builder: Builder, node: Node) -> None:
     entries, writer = op.table(node).tobytes(), builder.last_writer(data)
     if writer is None or builder.tasks[writer].table or builder.tasks[writer].ifm.buffer.dtype != data.type.dtype:
         ifm, ofm = (builder.view(tensor, centred=False) for tensor in (data, node.output))
-        stage = OutputStage(Rounding.NATURAL, Scale(), limits(data.type.dtype))
+        stage = NpuOutput(Rounding.NATURAL, Scale(), limits(data.type.dtype))
         builder.add(Task(Kind.AVERAGE_POOL, ifm, ofm, stage, table=entries))
     else:
         builder.tasks[writer] = replace(builder.tasks[writer], table=entries)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from microkiln.boards.ethos_u.fields import Rounding
-from microkiln.boards.ethos_u.operations import SCALE_RECORD_BYTES, Kind, OutputStage, Scale, Window
-from microkiln.compiler.backends.ethos_u.lowering.builder import Builder, limits, scales_of, scratch
+from microkiln.boards.ethos_u.operations import SCALE_RECORD_BYTES, Kind, NpuOutput, NpuWindow, Scale
+from microkiln.compiler.backends.ethos_u.lowering.builder import TaskBuilder, limits, scales_of, scratch
 from microkiln.compiler.backends.ethos_u.tasks import Filters, Task, View
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array
@@ -19,7 +19,7 @@ _MAX_WEIGHT_SUM = 8_323_072
 
 
 def add_weighted(
-    builder: Builder, kind: Kind, node: Node, ifm: View, ofm: View, window: Window, weights: Array, bias: Array
+    builder: TaskBuilder, kind: Kind, node: Node, ifm: View, ofm: View, window: NpuWindow, weights: Array, bias: Array
 ) -> None:
     assert isinstance(node.op, Weighted | Sum)
     data, stage = node.inputs[0], node.op.output_stage(node)
@@ -27,11 +27,11 @@ def add_weighted(
     require(sums.max() <= _MAX_WEIGHT_SUM, f"a filter's weights add up to {sums.max():,}, above {_MAX_WEIGHT_SUM:,}")
     rounding, scales = _scaling(stage, sums * quantized.largest_magnitude(data) + np.abs(bias.astype(float)))
     if stage.has_fractions:  # a bias is an integer here, so the sums need finer units, which a 16-bit input gives them
-        widening = OutputStage(scale=Scale(1 << FRACTION_BITS, 0), clamp=limits("int16"))
+        widening = NpuOutput(scale=Scale(1 << FRACTION_BITS, 0), clamp=limits("int16"))
         ifm = builder.add(Task(Kind.AVERAGE_POOL, ifm, scratch(ifm.shape, "int16"), widening))
         bias = (bias.astype(np.int64) << FRACTION_BITS) + stage.fractions
         scales = [Scale(scale.multiplier, scale.shift + FRACTION_BITS) for scale in scales]
-    output = OutputStage(rounding, clamp=(stage.low, stage.high))
+    output = NpuOutput(rounding, clamp=(stage.low, stage.high))
     builder.add(Task(kind, ifm, ofm, output, window, filters=filters_of(weights, bias, scales)))
 
 

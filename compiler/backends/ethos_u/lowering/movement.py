@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from microkiln.boards.ethos_u.geometry import Shape
-from microkiln.compiler.backends.ethos_u.lowering.builder import MAX_MADE_UP, Builder, constant, natural_shape
+from microkiln.compiler.backends.ethos_u.lowering.builder import MAX_MADE_UP, TaskBuilder, constant, natural_shape
 from microkiln.compiler.backends.ethos_u.tasks import View
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Tensor
@@ -15,11 +15,11 @@ from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.movement import Box, Movement
 
 
-def reshape(builder: Builder, node: Node) -> None:
+def reshape(builder: TaskBuilder, node: Node) -> None:
     builder.buffers[node.output] = builder.view(node.inputs[0], centred=False).buffer
 
 
-def boxes(builder: Builder, node: Node) -> None:
+def boxes(builder: TaskBuilder, node: Node) -> None:
     op = node.op
     assert isinstance(op, Movement)
     for tensor, box in zip(node.inputs, op.boxes(node.inputs), strict=True):
@@ -32,7 +32,7 @@ def boxes(builder: Builder, node: Node) -> None:
             builder.tasks[writer] = replace(task, ofm=replace(target, zero_point=task.ofm.zero_point))
 
 
-def pad(builder: Builder, node: Node) -> None:
+def pad(builder: TaskBuilder, node: Node) -> None:
     op, (data,), result = node.op, node.inputs, node.output
     assert isinstance(op, Pad)
     added = result.type.size - data.type.size
@@ -48,7 +48,7 @@ def pad(builder: Builder, node: Node) -> None:
                 builder.copy(constant(border.values, target.shape), target)
 
 
-def _views(builder: Builder, source: Tensor, target: Tensor, box: Box) -> tuple[View, View]:
+def _views(builder: TaskBuilder, source: Tensor, target: Tensor, box: Box) -> tuple[View, View]:
     steps = [taken.step if len(taken) > 1 else 1 for taken in box.source]
     require(min(steps, default=1) > 0, f"its stride {min(steps, default=1)} is negative")
     sizes = [len(taken) for taken in box.source]

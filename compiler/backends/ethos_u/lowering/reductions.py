@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from microkiln.boards.ethos_u.geometry import Shape
-from microkiln.boards.ethos_u.operations import Axis, Kind, OutputStage, Window
-from microkiln.compiler.backends.ethos_u.lowering.builder import MAX_MADE_UP, Builder, limits, natural_shape
+from microkiln.boards.ethos_u.operations import Kind, NpuAxis, NpuOutput, NpuWindow
+from microkiln.compiler.backends.ethos_u.lowering.builder import MAX_MADE_UP, TaskBuilder, limits, natural_shape
 from microkiln.compiler.backends.ethos_u.lowering.filters import MAX_AREA, MAX_HEIGHT, add_weighted
 from microkiln.compiler.backends.ethos_u.lowering.windows import require_size
 from microkiln.compiler.backends.ethos_u.tasks import Task, View
@@ -15,7 +15,7 @@ from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.reductions import Reduction
 
 
-def mean(builder: Builder, node: Node) -> None:
+def mean(builder: TaskBuilder, node: Node) -> None:
     ifm, ofm, window = _reduced_views(builder, node, centred=True)
     depth, count = ifm.shape.depth, ifm.shape.depth * window.taps
     require(count <= MAX_MADE_UP, f"its sums would take {count:,} weights")
@@ -23,12 +23,12 @@ def mean(builder: Builder, node: Node) -> None:
     add_weighted(builder, kind, node, ifm, ofm, window, ones, np.zeros(depth, np.int32))
 
 
-def largest(builder: Builder, node: Node) -> None:
+def largest(builder: TaskBuilder, node: Node) -> None:
     ifm, ofm, window = _reduced_views(builder, node, centred=False)
-    builder.add(Task(Kind.MAX_POOL, ifm, ofm, OutputStage(clamp=limits(node.output.type.dtype)), window))
+    builder.add(Task(Kind.MAX_POOL, ifm, ofm, NpuOutput(clamp=limits(node.output.type.dtype)), window))
 
 
-def _reduced_views(builder: Builder, node: Node, *, centred: bool) -> tuple[View, View, Window]:
+def _reduced_views(builder: TaskBuilder, node: Node, *, centred: bool) -> tuple[View, View, NpuWindow]:
     """The input and the output, so that one window covers the values of each result."""
     op, (data,) = node.op, node.inputs
     assert isinstance(op, Reduction)
@@ -41,7 +41,7 @@ def _reduced_views(builder: Builder, node: Node, *, centred: bool) -> tuple[View
     heights = [rows for rows in range(1, MAX_HEIGHT + 1) if count % rows == 0 and outer == 1] or [1]
     natural = natural_shape(data.shape).height
     rows = natural if natural in heights else min(heights, key=lambda rows: rows + count // rows)
-    window = Window(Axis(rows), Axis(count // rows))
+    window = NpuWindow(NpuAxis(rows), NpuAxis(count // rows))
     require_size(window, MAX_HEIGHT, MAX_AREA)
     ifm = builder.view(data, Shape(outer * rows, count // rows, depth), centred=centred)
     return ifm, builder.view(node.output, Shape(outer, 1, depth), centred=centred), window

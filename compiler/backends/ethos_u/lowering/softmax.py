@@ -4,8 +4,8 @@ import numpy as np
 
 from microkiln.boards.ethos_u.fields import Rounding
 from microkiln.boards.ethos_u.geometry import Shape
-from microkiln.boards.ethos_u.operations import Axis, Kind, Operands, OutputStage, Scale, Window
-from microkiln.compiler.backends.ethos_u.lowering.builder import Builder, constant, limits, scratch
+from microkiln.boards.ethos_u.operations import BinaryOperands, Kind, NpuAxis, NpuOutput, NpuWindow, Scale
+from microkiln.compiler.backends.ethos_u.lowering.builder import TaskBuilder, constant, limits, scratch
 from microkiln.compiler.backends.ethos_u.tasks import Task, View
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ops import Softmax
@@ -13,12 +13,12 @@ from microkiln.compiler.ops.checks import require
 
 _SUM_BITS = 12  # integer bits of the sum of exponentials
 _ONE = 1 << 29  # in the format of the reciprocal
-_EXACT = OutputStage(scale=Scale())
-_UNSCALED = OutputStage()
-_ROUNDED = OutputStage(Rounding.NATURAL)
+_EXACT = NpuOutput(scale=Scale())
+_UNSCALED = NpuOutput()
+_ROUNDED = NpuOutput(Rounding.NATURAL)
 
 
-def softmax(builder: Builder, node: Node) -> None:
+def softmax(builder: TaskBuilder, node: Node) -> None:
     op, (data,), result = node.op, node.inputs, node.output
     assert isinstance(op, Softmax)
     require("int16" not in (data.type.dtype, result.type.dtype), "only 8-bit softmax is offloaded, not int16")
@@ -27,27 +27,27 @@ def softmax(builder: Builder, node: Node) -> None:
     rows = data.type.size // classes
     shape, per_row = Shape(rows, 1, classes), Shape(rows, 1, 1)
 
-    def apply(kind: Kind, a: View | int, b: View | int, stage: OutputStage = _EXACT) -> View:
+    def apply(kind: Kind, a: View | int, b: View | int, stage: NpuOutput = _EXACT) -> View:
         first, second = (b, a) if isinstance(a, int) else (a, b)
         assert isinstance(first, View)
         other = constant(np.array(second, "<i4"), Shape(1, 1, 1)) if isinstance(second, int) else second
-        operands = Operands(swapped=isinstance(a, int))
+        operands = BinaryOperands(swapped=isinstance(a, int))
         return builder.add(Task(kind, first, scratch(first.shape, "int32"), stage, ifm2=other, operands=operands))
 
     def times(a: View, b: View | int, shift: int = 31) -> View:
-        return apply(Kind.MUL, a, b, OutputStage(scale=Scale(1 << 30, shift)))
+        return apply(Kind.MUL, a, b, NpuOutput(scale=Scale(1 << 30, shift)))
 
     # A pool cannot run along channels, so it sees them as columns.
     values, columns = (builder.view(data, seen, centred=False) for seen in (shape, Shape(rows, classes, 1)))
-    stage = OutputStage(clamp=limits(data.type.dtype))
+    stage = NpuOutput(clamp=limits(data.type.dtype))
     largest = builder.add(
-        Task(Kind.MAX_POOL, columns, scratch(per_row, data.type.dtype), stage, Window(x=Axis(classes)))
+        Task(Kind.MAX_POOL, columns, scratch(per_row, data.type.dtype), stage, NpuWindow(x=NpuAxis(classes)))
     )
 
     # The distance below the largest value, moved into the range of int8, picks the exponential from a table.
     exponentials, sharing = op.exponentials(node), op.sharing(node)
     terms, table = scratch(shape, "int32"), exponentials[::-1].astype("<i4").tobytes()
-    stage = OutputStage(scale=Scale(), clamp=limits("int8"))
+    stage = NpuOutput(scale=Scale(), clamp=limits("int8"))
     builder.add(Task(Kind.SUB, values, View(terms.buffer, shape, 127), stage, ifm2=largest, table=table))
     addends = apply(Kind.SHR, terms, sharing.sum_bits, _ROUNDED)
     total = builder.add(Task(Kind.CHANNEL_SUM, addends, scratch(per_row, "int32"), _EXACT))
@@ -68,5 +68,5 @@ def softmax(builder: Builder, node: Node) -> None:
         # 1 less in each share above a half. That shows only in a share that lies exactly where the result is rounded.
         require(not any(term > 1 << 30 and term % (1 << 22) == 0 for term in exponentials), "its rounding would differ")
         shares = times(terms, estimate, 30)
-    stage = OutputStage(Rounding.NATURAL, clamp=limits(result.type.dtype))
+    stage = NpuOutput(Rounding.NATURAL, clamp=limits(result.type.dtype))
     builder.add(Task(Kind.SHR, shares, builder.view(result, shape), stage, ifm2=shift))

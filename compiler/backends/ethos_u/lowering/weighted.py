@@ -7,9 +7,9 @@ import numpy as np
 
 from microkiln.boards.ethos_u.fields import Upscale
 from microkiln.boards.ethos_u.geometry import Shape
-from microkiln.boards.ethos_u.operations import Kind, Window
+from microkiln.boards.ethos_u.operations import Kind, NpuWindow
 from microkiln.boards.ethos_u.weight_order import INPUT_GROUP
-from microkiln.compiler.backends.ethos_u.lowering.builder import MAX_MADE_UP, Builder, natural_shape
+from microkiln.compiler.backends.ethos_u.lowering.builder import MAX_MADE_UP, TaskBuilder, natural_shape
 from microkiln.compiler.backends.ethos_u.lowering.filters import MAX_AREA, MAX_HEIGHT, add_weighted
 from microkiln.compiler.backends.ethos_u.lowering.windows import npu_window, require_size
 from microkiln.compiler.ir.graph import Node
@@ -21,7 +21,7 @@ from microkiln.compiler.ops.window import Axis as SourceAxis
 from microkiln.compiler.ops.window import Window as SourceWindow
 
 
-def convolution(builder: Builder, node: Node) -> None:
+def convolution(builder: TaskBuilder, node: Node) -> None:
     op, (data, weights, bias) = node.op, node.inputs
     assert isinstance(op, Weighted)
     require(weights.is_constant and bias.is_constant, "its weights and bias are not constant")
@@ -29,7 +29,7 @@ def convolution(builder: Builder, node: Node) -> None:
     if isinstance(op, FullyConnected):
         rows, columns, _ = natural_shape(data.shape) if data.shape[-1:] == (source.depth,) else (1, source.rows.size, 0)
         ifm = builder.view(data, Shape(rows, columns, source.depth))
-        window, ofm = Window(), builder.view(node.output, Shape(rows, columns, len(values)))
+        window, ofm = NpuWindow(), builder.view(node.output, Shape(rows, columns, len(values)))
     else:
         if op.spread == (1, 1):
             source, values = _folded(source, values)
@@ -56,7 +56,7 @@ def _folded(source: SourceWindow, values: Array) -> tuple[SourceWindow, Array]:
     return replace(source, columns=columns, depth=depth * x.stride), values.reshape(channels, rows, taps, -1)
 
 
-def _filled(values: Array, source: SourceWindow, window: Window, depth: int) -> Array:
+def _filled(values: Array, source: SourceWindow, window: NpuWindow, depth: int) -> Array:
     """With zeros for the channels of other groups, and between taps that are further apart than the NPU's."""
     channels, _, _, group_depth = values.shape
     shape = channels, window.y.taps, window.x.taps, depth

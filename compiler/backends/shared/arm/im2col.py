@@ -23,13 +23,13 @@ _CALL_CYCLES = 60
 
 
 @dataclass(frozen=True)
-class Strip:
+class ColumnBuffer:
     window: Window
     dtype: str
     isolated: bool = False  # whether each pixel gets cells of its own, from a call of its own
 
     @classmethod
-    def choices(cls, window: Window, dtype: str) -> list["Strip"]:
+    def choices(cls, window: Window, dtype: str) -> list["ColumnBuffer"]:
         axis = window.columns
         if axis.taps == 1:
             return [cls(window, dtype)]
@@ -115,7 +115,7 @@ class Strip:
 @dataclass(frozen=True)
 class _Gather(Template):
     path = "kernels/arm_dsp/gather.S.j2"
-    strip: Strip
+    strip: ColumnBuffer
     zero_point: int
     fill_bytes: int  # of each store that fills a cell of padding
     fill_stores: int

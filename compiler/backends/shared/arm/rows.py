@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from microkiln.compiler.backends.shared.arm.im2col import Strip
+from microkiln.compiler.backends.shared.arm.im2col import ColumnBuffer
 from microkiln.compiler.backends.shared.windows import in_bytes, joins_rows, padding_row, windowed_kernel
 from microkiln.compiler.interface.kernel import Function, Kernel
 from microkiln.compiler.ir.tensor import Array
@@ -40,7 +40,7 @@ class _Convolution(Template):
     path = "kernels/arm_dsp/convolution.c.j2"
     window: Window
     pixel_bytes: int
-    strip: Strip
+    strip: ColumnBuffer
     batch: int
     gather: Function
     multiply: Function
@@ -54,7 +54,7 @@ def direct(window: Window, dtype: str, pixel_bytes: int, product: MatrixProduct)
     return replace(kernel, pixels=product.pixels if joins_rows(window) else 1)
 
 
-def through(strip: Strip, zero_point: int, batch: int, pixel_bytes: int, product: MatrixProduct) -> Kernel:
+def through(strip: ColumnBuffer, zero_point: int, batch: int, pixel_bytes: int, product: MatrixProduct) -> Kernel:
     window = in_bytes(strip.window, strip.dtype)
     template = _Convolution(window, pixel_bytes, strip, batch, strip.gather(zero_point), product.function)
     entry, padding = Function.of("convolution", template), padding_row(window, zero_point)

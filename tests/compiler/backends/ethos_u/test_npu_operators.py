@@ -7,7 +7,7 @@ import pytest
 
 import microkiln
 from microkiln import Node, Quantization, Tensor, ops
-from microkiln.boards.ethos_u.operations import Kernel
+from microkiln.boards.ethos_u.operations import KernelOp
 from microkiln.compiler.backends.ethos_u.lowering import LOWERINGS, objection
 from microkiln.compiler.lowering.offloads import why_not
 from microkiln.workflows.conformance.operators import GENERATORS
@@ -145,7 +145,7 @@ def test_a_pad_a_table_and_a_concatenation_need_no_operation_of_their_own():
     graph = graph_of([pad, first, second, *gates, joined], joined.outputs)
     program = compile_for(graph, optimize="flash")
     (stream,) = streams(program).values()
-    assert [step.operation.kind.name for step in stream.steps if isinstance(step.operation, Kernel)] == ["CONV"] * 2
+    assert [step.operation.kind.name for step in stream.steps if isinstance(step.operation, KernelOp)] == ["CONV"] * 2
     assert_exact(graph, program, hard_inputs(graph))
 
 
@@ -161,7 +161,7 @@ def int16_with_a_narrow_bias():
 def usages(stream):
     """The combinations of mode bits in a stream."""
     for step in stream.steps:
-        if isinstance(kernel := step.operation, Kernel):
+        if isinstance(kernel := step.operation, KernelOp):
             output, operands, window = kernel.output, kernel.operands, kernel.window
             yield (
                 "weighted" if kernel.kind.has_weights else kernel.kind.name,

@@ -4,7 +4,7 @@ import pytest
 
 import microkiln
 from microkiln.boards.ethos_u.commands import Opcode
-from microkiln.boards.ethos_u.operations import Kernel, Kind
+from microkiln.boards.ethos_u.operations import KernelOp, Kind
 from microkiln.boards.ethos_u.stream import parse_commands, parse_payload
 from microkiln.compiler.backends.ethos_u.registers import encode
 from microkiln.errors import CheckFailed
@@ -50,7 +50,7 @@ def test_an_operation_sets_every_register_that_vela_sets(name):
 @pytest.mark.parametrize(("name", "options"), [("softmax_peaked", {}), ("cascade", {"optimize": "ram"})])
 def test_no_operation_inherits_a_value(name, options):
     stream, program = our_stream(name, **options)
-    kernels = [step.operation for step in program.steps if isinstance(step.operation, Kernel)]
+    kernels = [step.operation for step in program.steps if isinstance(step.operation, KernelOp)]
     for kernel, (kind, registers) in zip(kernels, register_files(stream), strict=True):
         ((_, alone),) = register_files(encode(program.config, [kernel]))
         assert alone.items() <= registers.items()

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 import microkiln
-from microkiln.boards.ethos_u.operations import Kernel, Wait
+from microkiln.boards.ethos_u.operations import KernelOp, Wait
 from microkiln.boards.ethos_u.stream import parse_commands
 from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.simulator import ethos_u
@@ -40,7 +40,7 @@ def test_random_networks_are_exact_under_any_limit(seed):
 def test_the_random_networks_reach_what_they_are_meant_to():
     programs = [compile_for(random_network(seed), ram_limit=0) for seed in range(14)]
     operations = [step.operation for each in programs for stream in streams(each).values() for step in stream.steps]
-    kernels = [each for each in operations if isinstance(each, Kernel)]
+    kernels = [each for each in operations if isinstance(each, KernelOp)]
     layouts = [layer.layout for each in programs for layer in streams(each)]
     assert sum(len(streams(each)) > 1 for each in programs) >= 4
     assert any(layout.spared for layout in layouts) and any(len(layout.outputs) > 1 for layout in layouts)
