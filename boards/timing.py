@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from microkiln.boards import CoreTiming
 from microkiln.boards.core import DualIssue
-from microkiln.simulator.emulator.decode import Instruction
+from microkiln.boards.instruction import Instruction
 
 _MULTIPLE = ("ldm", "stm", "push", "pop", "vpush", "vpop", "vldm", "vstm")
 _SINGLE = ("ldr", "str", "vldr", "vstr")

@@ -17,8 +17,7 @@ from microkiln.errors import Refusal
 
 TargetOptions = Mapping[str, Mapping[str, object]]  # by backend, then by option
 
-_CPU = (Helium, ArmDsp, ArmV6M, Rv32, ArmFpu, PortableC)
-BUILT_IN = (EthosUBackend, *_CPU)  # in priority order
+BUILT_IN = (EthosUBackend, Helium, ArmDsp, ArmV6M, Rv32, ArmFpu, PortableC)  # in priority order
 
 for _kind in BUILT_IN:
     register_backend(_kind())
@@ -42,9 +41,5 @@ def backends_for(board: Board, target: str | None = None, options: TargetOptions
     return backends
 
 
-def is_cpu(backend: Backend) -> bool:
-    return type(backend) in _CPU
-
-
 def cpu_backend(backends: tuple[Backend, ...]) -> Backend:
-    return next(filter(is_cpu, backends))
+    return next(each for each in backends if each.is_cpu)

@@ -20,6 +20,7 @@ class Backend(ABC):
     name: ClassVar[str]
     merges: ClassVar[bool] = False  # whether neighbouring matches become one region
     can_round_once: ClassVar[bool] = False  # only then is it offered operators that have `rounds_once`, as ONNX's do
+    is_cpu: ClassVar[bool] = False  # whether it writes plain code for the board's core, with no device behind it
     setup: ClassVar[str | None] = None  # a C function `int f(void)`, called at the start of each run
     teardown: ClassVar[str | None] = None  # a C function `void f(void)`, called at its end, also after a failure
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from microkiln.boards import Board
-from microkiln.compiler.backends import is_cpu
 from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.backends.ethos_u import EthosUBackend
 from microkiln.compiler.interface.cost import Goal
@@ -53,7 +52,7 @@ class Lowering:
         is_pinned = any(layer.layout for layer in layers)  # Vela's own plan leaves no freedom
         shares = self.goal.shares_memory and PassContext.current().opt_level > 0 and not is_pinned
         if shares:
-            layers, homes = without_copies(graph, layers, homes, [each.name for each in self.backends if is_cpu(each)])
+            layers, homes = without_copies(graph, layers, homes, [each.name for each in self.backends if each.is_cpu])
         overhead = stack_bytes(layers) + driver_bytes(layers)
         goal = replace(self.goal, shares_memory=shares and not is_nested)
         chosen, least_ram = arrange(graph, layers, homes, self.board, goal, overhead, state_bytes)
@@ -81,10 +80,12 @@ class Lowering:
         return layers
 
     def _kernel(self, region: Region, backend: Backend) -> Kernel:
-        if not (isinstance(region.root.op, Control) and is_cpu(backend)):
+        if not (isinstance(region.root.op, Control) and backend.is_cpu):
             return self.cache.lower_region(region, backend, self.board)
         inner = replace(
-            self, backends=tuple(filter(is_cpu, self.backends)), goal=Goal(self.goal.kernels or self.goal.optimize)
+            self,
+            backends=tuple(each for each in self.backends if each.is_cpu),
+            goal=Goal(self.goal.kernels or self.goal.optimize),
         )
         return lower_control(region, optimize, lambda graph, homes: inner.lower(graph, homes, is_nested=True)[:2])
 

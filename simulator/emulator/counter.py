@@ -13,10 +13,11 @@ import unicorn
 from unicorn.unicorn_py3.unicorn import uclib
 
 from microkiln.boards import Core
+from microkiln.boards.instruction import Instruction
 from microkiln.boards.timing import block_cycles
 from microkiln.errors import InternalError
 from microkiln.simulator.building.native import load_helper
-from microkiln.simulator.emulator.decode import Instruction, decode
+from microkiln.simulator.emulator.decode import decode
 from microkiln.simulator.emulator.memory_map import Mapped
 from microkiln.simulator.emulator.wait_states import WaitStates
 

@@ -8,12 +8,12 @@ import unicorn
 
 from microkiln.boards import Board
 from microkiln.boards.device import DeviceModel
+from microkiln.boards.instruction import Instruction
 from microkiln.errors import CheckFailed, Refusal
 from microkiln.simulator.base_machine import BaseMachine
 from microkiln.simulator.devices.nvic import Nvic
 from microkiln.simulator.devices.peripherals import Peripherals
 from microkiln.simulator.emulator.counter import Counter
-from microkiln.simulator.emulator.decode import Instruction
 from microkiln.simulator.emulator.exceptions import FIRST_RETURN_ADDRESS, Exceptions
 from microkiln.simulator.emulator.mcycle import CycleRegisters
 from microkiln.simulator.emulator.memory_map import MemoryMap

@@ -6,8 +6,8 @@ import unicorn
 from unicorn import riscv_const as riscv
 
 from microkiln.boards.device import Bus
+from microkiln.boards.instruction import Instruction
 from microkiln.simulator.emulator.counter import Counter
-from microkiln.simulator.emulator.decode import Instruction
 
 _SHIFTS = {0xB00: 0, 0xB80: 32, 0xC00: 0, 0xC80: 32}  # mcycle and cycle, and their upper halves
 _READ, _READ_MASK = 0x2073, 0xFF07F  # csrr, whatever its register and its CSR

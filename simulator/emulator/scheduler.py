@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from microkiln.boards.instruction import Instruction
 from microkiln.errors import CheckFailed
 from microkiln.simulator.devices.peripherals import Peripherals, RegisterWindow
 from microkiln.simulator.emulator.counter import Counter
-from microkiln.simulator.emulator.decode import Instruction
 from microkiln.simulator.emulator.exceptions import ENTRY_CYCLES, RETURN_CYCLES, Exceptions
 
 _HINTS = ("wfi", "wfe", "yield")  # at which unicorn stops

@@ -6,9 +6,9 @@ import pytest
 import microkiln
 from microkiln.boards import find_board
 from microkiln.boards.core import all_cores
+from microkiln.boards.instruction import Instruction
 from microkiln.boards.timing import block_cycles
 from microkiln.errors import CheckFailed
-from microkiln.simulator.emulator.decode import Instruction
 from tests.simulator.test_firmware import M4, build_assembly
 from tests.support.firmware import build_main
 

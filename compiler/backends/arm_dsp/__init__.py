@@ -59,6 +59,7 @@ _FAMILIES = {
 class ArmDsp(Backend):
     name = "arm-dsp"
     can_round_once = True
+    is_cpu = True
 
     def supports(self, board: Board) -> bool:
         return "dsp" in board.core.features

@@ -24,6 +24,7 @@ _KERNELS = {
 class ArmFpu(Backend):
     name = "arm-fpu"
     can_round_once = True
+    is_cpu = True
 
     def supports(self, board: Board) -> bool:
         return board.core.architecture == "arm" and board.float_abi == "hard"

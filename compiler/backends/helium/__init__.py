@@ -42,6 +42,7 @@ _METHODS = {  # by the output's type, then by operator
 class Helium(Backend):
     name = "helium"
     can_round_once = True
+    is_cpu = True
 
     def supports(self, board: Board) -> bool:
         return "mve" in board.core.features

@@ -82,6 +82,7 @@ _LOWERINGS = {
 class PortableC(Backend):
     name = "c"
     can_round_once = True
+    is_cpu = True
 
     def patterns(self) -> Sequence[Pattern]:
         return [*(Pattern(name.lower(), is_op(name)) for name in _LOWERINGS), tables.PATTERN]

@@ -30,6 +30,7 @@ _KERNELS = {
 class ScalarBackend(Backend):
     isa: ClassVar[Isa]
     can_round_once = True
+    is_cpu = True
 
     def patterns(self) -> Sequence[Pattern]:
         kernels = (
