@@ -10,7 +10,7 @@ import microkiln
 from microkiln.cli.projects import compile_
 from microkiln.workflows.compiling.fitting.attempt import ram_of
 from tests.support.environment import ARM_TOOLCHAINS, CASES, EXAMPLE, needs_arm_gcc
-from tests.workflows.test_fitting import M4, OTHER, board, boots, least_limit, pages, refusal_of, sizes
+from tests.workflows.compiling.test_fitting import M4, OTHER, board, boots, least_limit, pages, refusal_of, sizes
 
 STATEFUL = CASES / "lstm_state_batch2.tflite"
 
