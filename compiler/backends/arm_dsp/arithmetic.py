@@ -10,6 +10,7 @@ from microkiln.compiler.backends.shared.broadcasts import Operand, row_loops
 from microkiln.compiler.backends.shared.checks import broadcasting
 from microkiln.compiler.backends.shared.loops import Loop
 from microkiln.compiler.backends.shared.words import WORD
+from microkiln.compiler.interface.cost import budget_for
 from microkiln.compiler.interface.kernel import Function, Kernel, natural_rows
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
@@ -66,7 +67,7 @@ def lower(region: Region) -> Kernel:
     method = (_line(node, stage) or _table(node, stage)) if isinstance(node.op, Additive) else _product(node, stage)
     loops = row_loops((node.inputs[n] for n in method.order), output)
     outer, inner = (Loop(1, (0, 0)), Loop(1, (0, 0)), *loops)[-2:]
-    body = WORD if region.optimize == "flash" else 12 if method.tables else 16
+    body = WORD if budget_for(region.optimize).compact_code else 12 if method.tables else 16
     combine = Function.of("combine", _Combine(method, outer, inner, body, stage))
     operands = tuple(Operand.of(n, node.inputs[n], output) for n in method.order)
     walks = tuple(operand.walk(region) for operand in operands)

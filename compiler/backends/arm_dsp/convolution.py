@@ -13,8 +13,8 @@ from microkiln.compiler.backends.arm_dsp.gemm import LONG, PAIR, SINGLE, VECTOR,
 from microkiln.compiler.backends.arm_dsp.layer import WeightedLayer
 from microkiln.compiler.backends.shared.accumulators import Sums, ungrouped
 from microkiln.compiler.backends.shared.arm import rows
-from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET, STRIP_BYTES
 from microkiln.compiler.backends.shared.arm.im2col import ColumnBuffer, too_wide_to_gather
+from microkiln.compiler.backends.shared.arm.reach import MAX_OFFSET
 from microkiln.compiler.backends.shared.arm.rows import Spacing
 from microkiln.compiler.backends.shared.checks import too_many_groups
 from microkiln.compiler.backends.shared.windows import is_contiguous, joins_rows
@@ -51,7 +51,7 @@ class Ungrouped(WeightedLayer):
             choices += self._gathered()
         if self.dtype == "int8" and self.spread == 1:
             choices += winograd.choices(self)
-        return best(choices, self.optimize)
+        return best(choices, self.budget)
 
     def _blocks(self, input_spacing: int) -> tuple[GemmTile, ...]:
         if self.sums.stage.is_wide and not requantize.has_short_form(self.sums):
@@ -65,9 +65,9 @@ class Ungrouped(WeightedLayer):
         """Of `together` pixels, an odd one goes alone. `gathering` is the cycles for each before it is multiplied."""
         odd, alone = together % block.pixels / together, replace(block, pixels=1)
         each = (1 - odd) * block.cycles(inputs, self.channels) + odd * alone.cycles(inputs, self.channels) + gathering
-        code = block.code_bytes(inputs, self.channels, self.optimize) + (_GATHER_BYTES if scratch else 0)
+        code = block.code_bytes(inputs, self.channels, self.budget) + (_GATHER_BYTES if scratch else 0)
         if block.pixels > 1 and self.window.columns.outputs % 2:
-            code += alone.code_bytes(inputs, self.channels, self.optimize)
+            code += alone.code_bytes(inputs, self.channels, self.budget)
         return Candidate(each * self.pixels, code + inputs * self.channels, scratch, build)
 
     def _direct(self) -> Iterator[Candidate]:
@@ -82,7 +82,7 @@ class Ungrouped(WeightedLayer):
 
         def build(block: GemmTile) -> Kernel:
             odd = window.columns.outputs % 2 == 1
-            product = multiply(self.sums, block, np.arange(inputs), spacing, self.optimize, odd_pixels=odd)
+            product = multiply(self.sums, block, np.arange(inputs), spacing, self.budget, odd_pixels=odd)
             return rows.direct(window, self.dtype, self.pixel_bytes, product)
 
         together = window.columns.outputs * (window.output_rows if joins_rows(window) else 1)
@@ -94,14 +94,14 @@ class Ungrouped(WeightedLayer):
 
         def build(strip: ColumnBuffer, block: GemmTile, batch: int) -> Kernel:
             spacing = Spacing(strip.pitch_bytes, self.pixel_bytes)
-            product = multiply(self.sums, block, strip.slots(), spacing, self.optimize, odd_pixels=width % 2 == 1)
+            product = multiply(self.sums, block, strip.slots(), spacing, self.budget, odd_pixels=width % 2 == 1)
             return rows.through(strip, self.zero_point, batch, self.pixel_bytes, product)
 
         for strip in ColumnBuffer.choices(self.window, self.dtype):
             together = width * (1 if strip.shared or self.spread > 1 else self.window.output_rows)
             # A longer strip copies the shared columns less often, which may be worth its scratch.
             for block, length in itertools.product(self._blocks(strip.pitch_bytes), (1, 2) if strip.shared else (1,)):
-                batch = strip.batch(block.pixels, length * STRIP_BYTES[self.optimize])
+                batch = strip.batch(block.pixels, length * self.budget.dsp_im2col_bytes)
                 costs = strip.cycles(batch), strip.bytes_for(batch)
                 yield self._choice(block, len(strip.slots()), together, *costs, partial(build, strip, block, batch))
 

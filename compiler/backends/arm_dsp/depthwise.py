@@ -5,6 +5,7 @@ from microkiln.compiler.backends.arm_dsp.channelwise import Channelwise
 from microkiln.compiler.backends.arm_dsp.choices import best
 from microkiln.compiler.backends.arm_dsp.depthwise_taps import MAX_MULTIPLIER
 from microkiln.compiler.backends.shared.words import WORD
+from microkiln.compiler.interface.cost import budget_for
 from microkiln.compiler.interface.kernel import Kernel
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
@@ -21,4 +22,4 @@ def lower(region: Region) -> Kernel:
     if region.root.inputs[0].shape[-1] < WORD:  # mostly zero weights are faster than taking values one by one
         return convolution.lower(region)
     layer, kinds = Channelwise.of(region), (depthwise_slide, depthwise_runs, depthwise_taps)
-    return best((choice for kind in kinds for choice in kind.choices(layer)), region.optimize)
+    return best((choice for kind in kinds for choice in kind.choices(layer)), budget_for(region.optimize))

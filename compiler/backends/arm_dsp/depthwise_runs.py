@@ -14,7 +14,7 @@ from microkiln.compiler.backends.arm_dsp.channelwise import Channelwise
 from microkiln.compiler.backends.arm_dsp.choices import Candidate
 from microkiln.compiler.backends.arm_dsp.packing import halves
 from microkiln.compiler.backends.arm_dsp.requantize import DspEpilogue
-from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
+from microkiln.compiler.backends.shared.arm.reach import MAX_OFFSET
 from microkiln.compiler.backends.shared.arm.runs import Run, can_run, in_runs
 from microkiln.compiler.backends.shared.windows import Stretch, in_bytes, padding_row, stretches_of, windowed_kernel
 from microkiln.compiler.backends.shared.words import WORD, words

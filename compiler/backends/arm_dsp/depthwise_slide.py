@@ -11,7 +11,7 @@ from microkiln.compiler.backends.arm_dsp.channelwise import Channelwise
 from microkiln.compiler.backends.arm_dsp.choices import Candidate
 from microkiln.compiler.backends.arm_dsp.packing import halves
 from microkiln.compiler.backends.arm_dsp.requantize import DspEpilogue
-from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
+from microkiln.compiler.backends.shared.arm.reach import MAX_OFFSET
 from microkiln.compiler.backends.shared.windows import padding_row, windowed_kernel
 from microkiln.compiler.backends.shared.words import words
 from microkiln.compiler.interface.kernel import Function, Kernel
@@ -57,7 +57,7 @@ def choices(layer: Channelwise) -> Iterator[Candidate]:
     window, axis = layer.window, layer.window.columns
     if layer.sums.filters.shape != (window.depth, 3, 3, 1) or axis.dilation > 1 or axis.stride > 2:
         return
-    if sweep := _sweep(axis, window.depth, _FLASH_COLUMNS if layer.optimize == "flash" else _COLUMNS[axis.stride]):
+    if sweep := _sweep(axis, window.depth, _FLASH_COLUMNS if layer.budget.compact_code else _COLUMNS[axis.stride]):
         each = 12 + 5 * axis.stride + (22 + 7 * sweep.repeats + 2 * (axis.before + axis.after)) / axis.outputs
         flash = 28 * window.depth + sweep.unrolled * (16 + 44 // axis.stride)
         yield Candidate(each * layer.pixels * layer.channels, flash, 0, partial(_build, layer, sweep))

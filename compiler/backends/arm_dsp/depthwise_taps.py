@@ -10,7 +10,7 @@ from microkiln.compiler.backends.arm_dsp.channelwise import Channelwise
 from microkiln.compiler.backends.arm_dsp.choices import Candidate
 from microkiln.compiler.backends.arm_dsp.packing import halves
 from microkiln.compiler.backends.arm_dsp.requantize import DspEpilogue, DspRequantization
-from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET, code_budget
+from microkiln.compiler.backends.shared.arm.reach import MAX_OFFSET
 from microkiln.compiler.backends.shared.windows import (
     in_bytes,
     inner_outputs,
@@ -66,7 +66,7 @@ def _build(layer: Channelwise) -> Kernel:
     axis, multiplier, taps = window.columns, layer.channels // layer.window.depth, weights[0].size
     leap = (axis.stride - 1) * window.depth if multiplier == 1 and window.depth % WORD == 0 else None
     stream = words(_stream(layer, weights.reshape(-1, taps), plan, with_steps=leap is None))
-    template = _Taps(taps, code_budget(_PAIRS, layer.optimize), multiplier, leap, stream.nbytes, gain, plan.form)
+    template = _Taps(taps, layer.budget.unrolled(_PAIRS), multiplier, leap, stream.nbytes, gain, plan.form)
     padding = padding_row(window, layer.zero_point)
     if axis.is_padded and not padding.size:
         padding = padding_bytes(window.depth, layer.zero_point)

@@ -13,11 +13,11 @@ from microkiln.compiler.backends.arm_dsp import requantize
 from microkiln.compiler.backends.arm_dsp.packing import MIXED_GAIN, can_mix, halves, paired
 from microkiln.compiler.backends.arm_dsp.requantize import DspEpilogue, DspRequantization
 from microkiln.compiler.backends.shared.accumulators import Sums
-from microkiln.compiler.backends.shared.arm.budgets import code_budget
 from microkiln.compiler.backends.shared.arm.im2col import widened_order
 from microkiln.compiler.backends.shared.arm.rows import MatrixProduct, Spacing
 from microkiln.compiler.backends.shared.loops import Unrolling, largest_divisor
 from microkiln.compiler.backends.shared.words import WORD, words
+from microkiln.compiler.interface.cost import Budget
 from microkiln.compiler.interface.kernel import Function
 from microkiln.compiler.ir.tensor import Array
 from microkiln.templates import Template
@@ -40,16 +40,16 @@ class GemmTile:
         step = sum(loads + 2 * -(-lanes // 2) + self.pixels * lanes for lanes in groups)
         return (step * inputs / 2 + 11 * len(groups) + 3 * channels + 22) / self.pixels
 
-    def unrolling(self, steps: int, channels: int, optimize: str) -> Unrolling:
+    def unrolling(self, steps: int, channels: int, budget: Budget) -> Unrolling:
         """Fewer channels leave room for more steps. Only a pair of pixels needs a first step of its own."""
         pairs = -(-min(channels, self.lanes) // 2)
-        budget = code_budget(min(self.steps * (self.lanes // 2) // pairs, 24), optimize)
-        plain, body = Unrolling.of(steps, budget), largest_divisor(steps, budget)
+        most = budget.unrolled(min(self.steps * (self.lanes // 2) // pairs, 24))
+        plain, body = Unrolling.of(steps, most), largest_divisor(steps, most)
         return Unrolling(0, body, steps // body) if self.pixels == 1 and steps // body < plain.repeats else plain
 
-    def code_bytes(self, inputs: int, channels: int, optimize: str) -> int:
+    def code_bytes(self, inputs: int, channels: int, budget: Budget) -> int:
         """Likewise an estimate."""
-        steps = min(inputs // 2, code_budget(self.steps, optimize) * (1 if self.widened else 2))
+        steps = min(inputs // 2, budget.unrolled(self.steps) * (1 if self.widened else 2))
         lanes = min(channels, self.lanes) + (channels % self.lanes if channels > self.lanes else 0)
         return lanes * (steps * (4 * self.pixels + 4) + 16 * self.pixels + 12)
 
@@ -75,7 +75,7 @@ class _Multiply(Template):
 
 
 def multiply(
-    sums: Sums, block: GemmTile, slots: Array, spacing: Spacing, optimize: str, *, odd_pixels: bool = False
+    sums: Sums, block: GemmTile, slots: Array, spacing: Spacing, budget: Budget, *, odd_pixels: bool = False
 ) -> MatrixProduct:
     """`slots` is the input in each place of a pixel's window, or -1."""
     tail, steps = (0, len(slots) // 2) if block.widened else (len(slots) % WORD, len(slots) // WORD)
@@ -92,7 +92,7 @@ def multiply(
         block.lanes,
         len(weights),
         spacing,
-        block.unrolling(steps, len(weights), optimize),
+        block.unrolling(steps, len(weights), budget),
         tail,
         mixed,
         lowered_by,

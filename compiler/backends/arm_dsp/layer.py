@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from microkiln.compiler.backends.shared.accumulators import Sums
+from microkiln.compiler.interface.cost import Budget, budget_for
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.window import Window
@@ -17,13 +18,15 @@ class WeightedLayer:
     sums: Sums
     dtype: str
     zero_point: int
-    optimize: str
+    budget: Budget
 
     @classmethod
     def of(cls, region: Region) -> Self:
         node, data = region.root, region.root.inputs[0]
         assert isinstance(node.op, Weighted)
-        return cls(node.op.window(node.inputs), Sums.of(node), data.type.dtype, data.zero_point, region.optimize)
+        return cls(
+            node.op.window(node.inputs), Sums.of(node), data.type.dtype, data.zero_point, budget_for(region.optimize)
+        )
 
     @property
     def channels(self) -> int:

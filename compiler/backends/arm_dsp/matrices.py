@@ -10,10 +10,11 @@ import numpy as np
 
 from microkiln.compiler.backends.arm_dsp import requantize
 from microkiln.compiler.backends.arm_dsp.requantize import DspEpilogue
-from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET, code_budget
 from microkiln.compiler.backends.shared.arm.matrices import Matrices, check_layout
+from microkiln.compiler.backends.shared.arm.reach import MAX_OFFSET
 from microkiln.compiler.backends.shared.loops import largest_divisor
 from microkiln.compiler.backends.shared.words import WORD
+from microkiln.compiler.interface.cost import budget_for
 from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
@@ -58,7 +59,7 @@ def lower(region: Region) -> Kernel:
     (first, second), shape, stage = node.inputs[:2], Matrices.of(node), node.op.output_stage(node)
     biases = node.inputs[2].values.ravel() if isinstance(node.op, FullyConnected) else np.zeros(shape.columns, np.int32)
     plan = requantize.up_to(stage, int(np.abs(biases.astype(np.int64)).max()) + shape.depth * 255**2)
-    body = largest_divisor(shape.depth // WORD, code_budget(_WORDS, region.optimize))
+    body = largest_divisor(shape.depth // WORD, budget_for(region.optimize).unrolled(_WORDS))
     multiply = Function.of("multiply", _Multiply(shape, body, plan.form, tuple(plan.parameters[0].tolist())))
     entry = Function.of("matrices", _Product(shape, (first.zero_point, second.zero_point), multiply))
     walks = tuple(RowWalk.whole(tensor, region.inputs.index(tensor)) for tensor in (first, second))

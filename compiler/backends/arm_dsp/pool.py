@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from microkiln.compiler.backends.arm_dsp import requantize
 from microkiln.compiler.backends.arm_dsp.requantize import DspRequantization
 from microkiln.compiler.backends.portable.averaging import Averaging
-from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
+from microkiln.compiler.backends.shared.arm.reach import MAX_OFFSET
 from microkiln.compiler.backends.shared.checks import too_few_channels, too_many_averaged
 from microkiln.compiler.backends.shared.loops import even_share
 from microkiln.compiler.backends.shared.words import WORD

@@ -8,6 +8,7 @@ import numpy as np
 from microkiln.compiler.backends.arm_dsp.packing import can_mix, paired
 from microkiln.compiler.backends.portable import products
 from microkiln.compiler.backends.portable.recurrent import LOWERINGS
+from microkiln.compiler.interface.cost import budget_for
 from microkiln.compiler.interface.kernel import Function, Kernel
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.tensor import Array
@@ -31,7 +32,7 @@ def patterns() -> list[Pattern]:
 
 
 def lower(region: Region) -> Kernel:
-    unrolled = 1 if region.optimize == "flash" else 8
+    unrolled = 1 if budget_for(region.optimize).compact_code else 8
     return LOWERINGS[region.root.op.name](region, partial(_multiply, unrolled=unrolled))
 
 

@@ -11,8 +11,8 @@ from microkiln.compiler.backends.arm_dsp.layer import WeightedLayer
 from microkiln.compiler.backends.arm_dsp.packing import halves
 from microkiln.compiler.backends.arm_dsp.requantize import DspEpilogue
 from microkiln.compiler.backends.shared.arm import rows
-from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
 from microkiln.compiler.backends.shared.arm.im2col import widened_order
+from microkiln.compiler.backends.shared.arm.reach import MAX_OFFSET
 from microkiln.compiler.backends.shared.arm.rows import Spacing
 from microkiln.compiler.backends.shared.loops import largest_divisor
 from microkiln.compiler.backends.shared.windows import is_contiguous

@@ -9,6 +9,7 @@ from microkiln.compiler.backends.arm_dsp.convolution import Ungrouped
 from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.arm.im2col import too_wide_to_gather
 from microkiln.compiler.backends.shared.words import words
+from microkiln.compiler.interface.cost import budget_for
 from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
@@ -57,7 +58,9 @@ def lower(region: Region) -> Kernel:
     phases, kernels = [], list[Kernel]()
     for row, column, window, filters in _phases(node):
         sums = Sums.of(node, filters)
-        layer = Ungrouped(window, sums, data.type.dtype, data.zero_point, region.optimize, spread=node.op.stride[1])
+        layer = Ungrouped(
+            window, sums, data.type.dtype, data.zero_point, budget_for(region.optimize), spread=node.op.stride[1]
+        )
         kernel, stream_at = layer.lower(), sum(len(earlier.constants["stream"]) for earlier in kernels)
         needs = "padding" in kernel.constants, kernel.scratch_bytes > 0
         phases.append(_Phase(row, window.rows.outputs, column * pixel_bytes, stream_at, *needs, kernel.entry))

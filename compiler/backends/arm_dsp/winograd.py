@@ -15,8 +15,8 @@ from microkiln.compiler.backends.arm_dsp.choices import Candidate
 from microkiln.compiler.backends.arm_dsp.layer import WeightedLayer
 from microkiln.compiler.backends.arm_dsp.packing import halves
 from microkiln.compiler.backends.arm_dsp.requantize import DspEpilogue
-from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
 from microkiln.compiler.backends.shared.arm.im2col import widened_order
+from microkiln.compiler.backends.shared.arm.reach import MAX_OFFSET
 from microkiln.compiler.backends.shared.loops import Unrolling
 from microkiln.compiler.backends.shared.windows import padding_row, windowed_kernel
 from microkiln.compiler.backends.shared.words import WORD, words
@@ -65,7 +65,7 @@ def choices(layer: WeightedLayer) -> Iterator[Candidate]:
     window, axis, channels = layer.window, layer.window.columns, layer.channels
     has_shape = axis.stride == axis.dilation == 1 and axis.taps >= _TAPS and _PIXELS <= axis.outputs <= _MAX_WIDTH
     in_reach = max((_TERMS - 1) * window.depth, _PIXELS * channels) <= MAX_OFFSET
-    if not (has_shape and in_reach and window.depth % WORD == channels % _LANES == 0) or layer.optimize == "flash":
+    if not (has_shape and in_reach and window.depth % WORD == channels % _LANES == 0) or layer.budget.compact_code:
         return
     steps = window.rows.taps * -(-axis.taps // _TAPS) * window.depth // 2
     pair = channels // _LANES * _TERMS * (16.5 * steps + 22) + channels * 52 + 85 * steps + 200

@@ -3,11 +3,11 @@
 from microkiln.compiler.backends.arm_fpu import matrices
 from microkiln.compiler.backends.arm_fpu.gemm import Sizes, by_constants
 from microkiln.compiler.backends.shared.arm import rows
-from microkiln.compiler.backends.shared.arm.budgets import STRIP_BYTES
 from microkiln.compiler.backends.shared.arm.im2col import ColumnBuffer, too_wide_to_gather
 from microkiln.compiler.backends.shared.arm.rows import Spacing
 from microkiln.compiler.backends.shared.windows import is_contiguous, joins_rows
 from microkiln.compiler.backends.shared.words import WORD
+from microkiln.compiler.interface.cost import budget_for
 from microkiln.compiler.interface.kernel import Kernel
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
@@ -35,7 +35,7 @@ def lower(region: Region) -> Kernel:
 
     def product(spacing: int, together: int, slots: Array | slice) -> rows.MatrixProduct:
         shape = Sizes(weights.shape[1], len(filters), Spacing(spacing, pixel_bytes), width, together)
-        return by_constants(shape, weights[:, slots], biases, op.activation, region.optimize)
+        return by_constants(shape, weights[:, slots], biases, op.activation, budget_for(region.optimize))
 
     if is_contiguous(window):
         together = width * (window.output_rows if joins_rows(window) else 1)
@@ -43,5 +43,5 @@ def lower(region: Region) -> Kernel:
         return rows.direct(window, "float32", pixel_bytes, product(spacing, together, slice(None)))
     strip = ColumnBuffer.choices(window, "float32")[0 if width > 1 else -1]
     gathered = product(strip.pitch_bytes, width * (1 if strip.shared else window.output_rows), strip.slots())
-    batch = strip.batch(gathered.pixels, WORD * STRIP_BYTES[region.optimize])
+    batch = strip.batch(gathered.pixels, WORD * budget_for(region.optimize).dsp_im2col_bytes)
     return rows.through(strip, 0, batch, pixel_bytes, gathered)

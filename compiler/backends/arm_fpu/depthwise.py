@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from microkiln.compiler.backends.arm_fpu.gemm import REACH, SAVED_WORDS
-from microkiln.compiler.backends.shared.arm.budgets import MAX_OFFSET
+from microkiln.compiler.backends.shared.arm.reach import MAX_OFFSET
 from microkiln.compiler.backends.shared.arm.runs import Run, can_run, in_runs
 from microkiln.compiler.backends.shared.loops import even_share
 from microkiln.compiler.backends.shared.windows import in_bytes, padding_row, windowed_kernel
 from microkiln.compiler.backends.shared.words import WORD, bound_bits
+from microkiln.compiler.interface.cost import budget_for
 from microkiln.compiler.interface.kernel import Kernel
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
@@ -43,7 +44,7 @@ def lower(region: Region) -> Kernel:
     node, op = region.root, region.root.op
     assert isinstance(op, DepthwiseConv2D)
     window, filters = in_bytes(op.window(node.inputs), "float32"), op.filters(node.inputs[1])
-    longest = min(max(_lengths(window)), 2 if region.optimize == "flash" else _REGISTERS)
+    longest = min(max(_lengths(window)), 2 if budget_for(region.optimize).compact_code else _REGISTERS)
     length, bounds = even_share(window.columns.outputs, longest), bound_bits(op.activation)
     entry = in_runs(window, length, lambda stretch: _Run(Run(stretch.insides, window.columns.stride), window, bounds))
     stream = np.column_stack([node.inputs[2].values.ravel(), filters.reshape(len(filters), -1)]).ravel().view(np.uint32)

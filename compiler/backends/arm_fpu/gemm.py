@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.shared.arm.budgets import code_budget
 from microkiln.compiler.backends.shared.arm.rows import MatrixProduct, Spacing
 from microkiln.compiler.backends.shared.loops import Unrolling, even_share
 from microkiln.compiler.backends.shared.words import WORD, bound_bits
+from microkiln.compiler.interface.cost import Budget
 from microkiln.compiler.interface.kernel import Function
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.ops.quantized import Activation
@@ -62,24 +62,24 @@ class _Multiply(Template):
     bounds: tuple[int | None, ...]
 
 
-def by_constants(shape: Sizes, weights: Array, biases: Array, activation: Activation, optimize: str) -> MatrixProduct:
+def by_constants(shape: Sizes, weights: Array, biases: Array, activation: Activation, budget: Budget) -> MatrixProduct:
     lanes = even_share(shape.channels, 2 * _LANES if shape.pixels == 1 else _LANES)
     firsts = np.minimum(np.arange(0, shape.channels, lanes), shape.channels - lanes)
     groups = np.column_stack([biases, weights])[firsts[:, None] + np.arange(lanes)]
     stream = groups.swapaxes(1, 2).astype(np.float32).ravel().view(np.uint32)
-    function = _function(shape, lanes, WeightStrides(WORD, WORD * lanes), activation, optimize, is_stream=True)
+    function = _function(shape, lanes, WeightStrides(WORD, WORD * lanes), activation, budget, is_stream=True)
     return MatrixProduct(function, stream, shape.pixels, SAVED_WORDS)
 
 
-def by_tensor(shape: Sizes, layout: WeightStrides, activation: Activation, optimize: str) -> Function:
+def by_tensor(shape: Sizes, layout: WeightStrides, activation: Activation, budget: Budget) -> Function:
     """Of (input, weights, output, pixels, biases)."""
-    return _function(shape, even_share(shape.channels, _LANES), layout, activation, optimize, is_stream=False)
+    return _function(shape, even_share(shape.channels, _LANES), layout, activation, budget, is_stream=False)
 
 
 def _function(
-    shape: Sizes, lanes: int, layout: WeightStrides, activation: Activation, optimize: str, *, is_stream: bool
+    shape: Sizes, lanes: int, layout: WeightStrides, activation: Activation, budget: Budget, *, is_stream: bool
 ) -> Function:
-    steps = code_budget(_LOOP_BYTES // (WORD * (shape.pixels + lanes + 2 * shape.pixels * lanes)), optimize)
+    steps = budget.unrolled(_LOOP_BYTES // (WORD * (shape.pixels + lanes + 2 * shape.pixels * lanes)))
     # The head and the body each start from pointers of their own, and a step must be within reach of those.
     if layout.input <= _STEP_REACH:
         unrolling = Unrolling.of(shape.inputs, max(2, min(steps, _STEP_REACH // layout.input + 1)))

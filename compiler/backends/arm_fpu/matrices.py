@@ -8,6 +8,7 @@ from microkiln.compiler.backends.arm_fpu.gemm import SAVED_WORDS, Sizes, WeightS
 from microkiln.compiler.backends.shared.arm.matrices import Matrices
 from microkiln.compiler.backends.shared.arm.rows import Spacing
 from microkiln.compiler.backends.shared.words import WORD
+from microkiln.compiler.interface.cost import budget_for
 from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ops.convolution import FullyConnected
@@ -26,7 +27,9 @@ def lower(region: Region) -> Kernel:
     node, op, sizes = region.root, region.root.op, Matrices.of(region.root)
     shape = Sizes(sizes.depth, sizes.columns, Spacing(WORD * sizes.depth, WORD * sizes.columns), sizes.rows, sizes.rows)
     layout = WeightStrides(WORD * sizes.depth, WORD) if sizes.by_column else WeightStrides(WORD, WORD * sizes.columns)
-    multiply = by_tensor(shape, layout, op.activation if isinstance(op, FullyConnected) else "none", region.optimize)
+    multiply = by_tensor(
+        shape, layout, op.activation if isinstance(op, FullyConnected) else "none", budget_for(region.optimize)
+    )
     biases = node.inputs[2].values.ravel() if isinstance(op, FullyConnected) else np.zeros(sizes.columns, np.float32)
     walks = tuple(RowWalk.whole(tensor, region.inputs.index(tensor)) for tensor in node.inputs[:2])
     entry = Function.of("matrices", _Matrices(sizes.batches, shape, multiply))

@@ -9,6 +9,7 @@ from microkiln.compiler.backends.helium.im2col import Im2col
 from microkiln.compiler.backends.shared.accumulators import Sums, ungrouped
 from microkiln.compiler.backends.shared.checks import too_many_groups
 from microkiln.compiler.backends.shared.windows import in_bytes, is_contiguous, joins_rows, padding_row, windowed_kernel
+from microkiln.compiler.interface.cost import budget_for
 from microkiln.compiler.interface.kernel import Function, Kernel
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
@@ -17,8 +18,6 @@ from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.window import Window
 from microkiln.templates import Template
 
-# Of columns. The more, the less the calls between them cost.
-_BATCH_BYTES = {"ram": 256, "balanced": 1024, "flash": 1024, "speed": 4096}
 _MAX_GROUPS = 8  # up to which multiplying by zeros beats the scalar kernels
 
 
@@ -62,7 +61,7 @@ def lower(region: Region) -> Kernel:
     else:
         gather = Im2col.of(window, zero_point)
         multiply, stream = _multiply(region, gather.depth, gather.pitch)
-        fitting = _BATCH_BYTES[region.optimize] // gather.pitch
+        fitting = budget_for(region.optimize).helium_im2col_bytes // gather.pitch
         batch = min(max(at_once, fitting - fitting % at_once), window.output_rows * columns.outputs)
         entry = Function.of("convolution", _Gathering(title, window, pixel_bytes, batch, gather, multiply))
         scratch_bytes = batch * gather.pitch
@@ -81,4 +80,4 @@ def _multiply(region: Region, depth: int, pitch: int) -> tuple[Function, Array]:
     sums, width = Sums.of(node), window.columns.outputs
     group_sizes = (2,) * (window.output_rows * width > 1) + (1,) * (width % 2)
     sums = replace(sums, filters=ungrouped(sums.filters, window.depth))
-    return multiply_columns(sums, depth, pitch, group_sizes, region.optimize)
+    return multiply_columns(sums, depth, pitch, group_sizes, budget_for(region.optimize))

@@ -11,6 +11,7 @@ from microkiln.compiler.backends.helium.requantize import HEADROOM, OCTET, Heliu
 from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.windows import Stretch, padding_row, stretches_of, windowed_kernel
 from microkiln.compiler.backends.shared.words import stream_of
+from microkiln.compiler.interface.cost import Budget, budget_for
 from microkiln.compiler.interface.kernel import Function, Kernel
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
@@ -72,7 +73,7 @@ def check(node: Node) -> bool | str:
     if not _has_own_kernel(node, window):
         return convolution.check(node)
     taps = window.rows.taps * window.columns.taps
-    if taps > _MAX_TAPS or taps * len(_stretches(window, "balanced")) > _MAX_UNROLLED_TAPS:
+    if taps > _MAX_TAPS or taps * len(_stretches(window, Budget())) > _MAX_UNROLLED_TAPS:
         return f"its {window.rows.taps}x{window.columns.taps} window would take too much code"
     return Sums.of(node).magnitudes.max() <= INT32_MAX - HEADROOM or "its sums could overflow"
 
@@ -85,7 +86,7 @@ def lower(region: Region) -> Kernel:
         return convolution.lower(region)
     sums = Sums.of(node)
     requantization, holds_rows = HeliumRequantization.of(sums), window.rows.taps <= _ROW_POINTERS
-    sweeps = tuple(_sweep(window, stretch, holds_rows) for stretch in _stretches(window, region.optimize))
+    sweeps = tuple(_sweep(window, stretch, holds_rows) for stretch in _stretches(window, budget_for(region.optimize)))
     row = _Row(window.depth, window.columns.stride * window.depth, holds_rows, zero_point, sweeps, requantization.form)
     entry = Function.of("depthwise", _Depthwise(window, Function.of("depthwise_row", row)))
     return windowed_kernel(entry, window, stream_of(_parts(sums, requantization)), padding_row(window, zero_point))
@@ -95,8 +96,8 @@ def _has_own_kernel(node: Node, window: Window) -> bool:
     return node.output.shape[-1] == window.depth >= OCTET
 
 
-def _stretches(window: Window, optimize: str) -> list[Stretch]:
-    is_paired = window.rows.taps * window.columns.taps <= _MAX_PAIRED_TAPS and optimize != "flash"
+def _stretches(window: Window, budget: Budget) -> list[Stretch]:
+    is_paired = window.rows.taps * window.columns.taps <= _MAX_PAIRED_TAPS and not budget.compact_code
     return stretches_of(window.columns, 2 if is_paired else 1)
 
 

@@ -10,6 +10,7 @@ from microkiln.compiler.backends.helium.requantize import OCTET, HeliumEpilogue,
 from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.loops import Unrolling
 from microkiln.compiler.backends.shared.words import stream_of
+from microkiln.compiler.interface.cost import Budget
 from microkiln.compiler.interface.kernel import Function
 from microkiln.compiler.ir.tensor import Array
 from microkiln.templates import Template
@@ -42,18 +43,18 @@ class _Multiply(Template):
 
 
 def multiply_columns(
-    sums: Sums, depth: int, pitch: int, group_sizes: tuple[int, ...], optimize: str
+    sums: Sums, depth: int, pitch: int, group_sizes: tuple[int, ...], budget: Budget
 ) -> tuple[Function, Array]:
     """The function and its stream. Columns have `depth` bytes, of which any beyond the filters' count for nothing,
     and lie `pitch` apart. `group_sizes` are the numbers of pixels that it must be able to take at a time."""
     positions, requantization = covering(depth, VECTOR), HeliumRequantization.of(sums)
-    passes = tuple(_pass(pixels, len(positions), optimize) for pixels in group_sizes)
+    passes = tuple(_pass(pixels, len(positions), budget) for pixels in group_sizes)
     template = _Multiply(depth, pitch, len(sums.filters), tuple(positions), passes, requantization.form)
     return Function.of("multiply", template), stream_of(_parts(_vectors(sums, positions), requantization))
 
 
-def _pass(pixels: int, steps: int, optimize: str) -> _Pass:
-    unrolling = Unrolling.of(steps, 4 if optimize == "flash" else _STEPS[pixels])
+def _pass(pixels: int, steps: int, budget: Budget) -> _Pass:
+    unrolling = Unrolling.of(steps, 4 if budget.compact_code else _STEPS[pixels])
     spare = min(_SPARE_VECTORS[pixels], pixels * unrolling.head)
     held = tuple(len(range(pixel, spare, pixels)) for pixel in range(pixels))
     return _Pass(pixels, unrolling, held, unrolling.repeats > 0 or steps - min(held) > _STEPS_IN_REACH)

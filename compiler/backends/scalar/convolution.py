@@ -12,6 +12,7 @@ from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.loops import largest_divisor
 from microkiln.compiler.backends.shared.windows import padding_bytes
 from microkiln.compiler.backends.shared.words import WORD, words
+from microkiln.compiler.interface.cost import Budget
 from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.ops.window import Window
@@ -20,8 +21,6 @@ from microkiln.templates import Template
 MAX_INPUTS = 16000  # so that an offset into the columns has 16 bits
 _GROUP = 4  # weights in a word
 _EXCESS_COST = 3  # of an excess weight, in partings of the two halves
-# Up to which more pairs than one are taken at once.
-_COLUMN_BYTES = {"ram": 1024, "balanced": 8192, "flash": 8192, "speed": WORD * MAX_INPUTS}
 _SHALLOW = 8  # below this depth, a pointer for each tap costs more than copying the windows at the borders
 _WIDENED = 8  # inputs in a turn of that loop
 _IS_EXCESS = 1 << 7  # which is clear in the first word of a scale
@@ -54,9 +53,9 @@ class _Blocking:
     span: int
 
     @classmethod
-    def of(cls, window: Window, weights: Array, groups: int, isa: Isa, optimize: str) -> "_Blocking":
+    def of(cls, window: Window, weights: Array, groups: int, isa: Isa, budget: Budget) -> "_Blocking":
         (channels, inputs), pixels = weights.shape, window.output_rows * window.columns.outputs
-        room, excess = _COLUMN_BYTES[optimize] // (WORD * inputs), split_excess(weights, _GROUP)[1]
+        room, excess = budget.scalar_im2col_bytes // (WORD * inputs), split_excess(weights, _GROUP)[1]
         return cls(
             max(1, min(isa.pairs, (pixels + 1) // 2, room)),
             isa.channels if channels // groups % isa.channels == 0 else 1,
@@ -78,17 +77,17 @@ class _Convolution(Template):
     multiplies: tuple[Function, ...]  # for one pair, two and so on
 
 
-def lower(window: Window, sums: Sums, zero_point: int, isa: Isa, optimize: str) -> Kernel:
+def lower(window: Window, sums: Sums, zero_point: int, isa: Isa, budget: Budget) -> Kernel:
     (channels, *_, depth), columns = sums.filters.shape, window.columns
     groups, weights = window.depth // depth, padded(sums.filters.reshape(channels, -1), 1, _GROUP)
-    blocking, requantization = _Blocking.of(window, weights, groups, isa, optimize), ScalarRequantization.of(sums)
+    blocking, requantization = _Blocking.of(window, weights, groups, isa, budget), ScalarRequantization.of(sums)
     pairs, column_bytes = blocking.pairs, WORD * blocking.pairs * weights.shape[1]
     used = range(1 if columns.outputs % (2 * pairs) else pairs, pairs + 1)
-    multiplies = tuple(_multiply(each, weights.shape[1], blocking, requantization, isa, optimize) for each in used)
+    multiplies = tuple(_multiply(each, weights.shape[1], blocking, requantization, isa, budget) for each in used)
 
     by_rows = groups == 1 and columns.dilation == 1 and (depth < _SHALLOW or not columns.is_padded)
     length = depth * (columns.taps if by_rows else 1)
-    runs, unrolled = sums.filters[0].size // length, 1 if optimize == "flash" else min(length, _WIDENED)
+    runs, unrolled = sums.filters[0].size // length, 1 if budget.compact_code else min(length, _WIDENED)
     widen = _Widen(isa, "widen", runs, length, unrolled, pairs, groups > 1).function()
     patch_bytes = 2 * pairs * runs * length if by_rows and columns.is_padded else 0
 
@@ -109,10 +108,10 @@ def lower(window: Window, sums: Sums, zero_point: int, isa: Isa, optimize: str) 
 
 
 def _multiply(
-    pairs: int, inputs: int, blocking: _Blocking, requantization: ScalarRequantization, isa: Isa, optimize: str
+    pairs: int, inputs: int, blocking: _Blocking, requantization: ScalarRequantization, isa: Isa, budget: Budget
 ) -> Function:
     """For so many of the pairs that the columns hold."""
-    is_hot = pairs == blocking.pairs and optimize != "flash"
+    is_hot = pairs == blocking.pairs and not budget.compact_code
     unrolled = largest_divisor(inputs // _GROUP, isa.unrolled_groups if is_hot else 1)
     shape = pairs, blocking.pairs, blocking.channels, unrolled, blocking.span
     return _Multiply(isa, "multiply", *shape, requantization.levels, requantization.exactly()).function()

@@ -12,6 +12,7 @@ from microkiln.compiler.backends.scalar.requantize import ScalarRequantization
 from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.loops import largest_divisor
 from microkiln.compiler.backends.shared.words import WORD, words
+from microkiln.compiler.interface.cost import Budget
 from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.ops.window import Axis, Window
@@ -21,7 +22,6 @@ MAX_INPUTS = 2**16  # so that the place of an excess weight has 16 bits
 _MAX_WIDENED = 1024  # inputs, beyond which a convolution's columns would take too much scratch
 _BLOCK = 4  # channels that have accumulators at once
 _BATCH = 64  # channels whose sums are in the scratch at once
-_CHUNK = 256  # inputs that are widened at once
 _CHUNK_COST = 8  # of a further chunk, in inputs
 # Roughly in instructions:
 _PLAIN_COST, _PACKED_COST, _PARTING_COST, _EXCESS_COST = 3.25, 2, 2, 14  # a weight of each kind, a span, an excess
@@ -56,15 +56,14 @@ def suits(window: Window, inputs: int) -> bool:
     return vectors and (window.output_rows == 1 or inputs > _MAX_WIDENED)
 
 
-def lower(window: Window, sums: Sums, isa: Isa, optimize: str) -> Kernel:
+def lower(window: Window, sums: Sums, isa: Isa, budget: Budget) -> Kernel:
     weights = sums.filters.reshape(len(sums.filters), -1)
     span = min(isa.dense_spans, key=partial(_span_cost, weights))
     is_packed = _span_cost(weights, span) < _PLAIN_COST * padded(weights, 1, WORD).size
     span = span if is_packed else WORD
-    limit = _CHUNK // 4 if optimize == "ram" else _CHUNK
-    chunk = min(range(span, limit + 1, span), key=partial(_chunk_cost, window.depth))
+    chunk = min(range(span, budget.widened_inputs + 1, span), key=partial(_chunk_cost, window.depth))
     batch, spans = min(_BATCH, -(-len(weights) // _BLOCK) * _BLOCK), chunk // span
-    unrolled = largest_divisor(spans, 1 if optimize == "flash" else 16 // span)
+    unrolled = largest_divisor(spans, 1 if budget.compact_code else 16 // span)
     accumulate = _Accumulate(isa, "accumulate", span, is_packed, spans, unrolled, WORD * batch).function()
     requantization = ScalarRequantization.of(sums, share=True)
     shape = window.depth, len(weights), batch, chunk, span, is_packed

@@ -10,6 +10,7 @@ from microkiln.compiler.backends.scalar.requantize import Levels, ScalarRequanti
 from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.windows import padding_bytes
 from microkiln.compiler.backends.shared.words import words
+from microkiln.compiler.interface.cost import Budget
 from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.ops.window import Axis, Window
@@ -49,18 +50,18 @@ class _Taps(Template):
     pixel: Function
 
 
-def lower(window: Window, sums: Sums, zero_point: int, isa: Isa, optimize: str) -> Kernel:
+def lower(window: Window, sums: Sums, zero_point: int, isa: Isa, budget: Budget) -> Kernel:
     filters, columns, requantization = sums.filters[..., 0], window.columns, ScalarRequantization.of(sums)
     stage = requantization.levels, requantization.exactly()
     if _slides(window, filters, isa):
         right_edge = _overhang(columns) > 0
-        row = _SlideRow(isa, "slide", columns, window.depth, right_edge, optimize != "flash", *stage)
+        row = _SlideRow(isa, "slide", columns, window.depth, right_edge, not budget.compact_code, *stage)
         entry = Function.of("depthwise", _Slide(window, row.function()))
         records = _slide_records(filters, requantization, zero_point, isa)
         padding, pointers = window.rows.is_padded * columns.size * window.depth, 0
     else:
         pointers = filters[0].size
-        pixel = _Pixel(isa, "taps", pointers, window.depth, optimize != "flash", *stage)
+        pixel = _Pixel(isa, "taps", pointers, window.depth, not budget.compact_code, *stage)
         entry = Function.of("depthwise", _Taps(window, pixel.function()))
         weights = weight_words(filters.reshape(len(filters), -1))
         records = np.column_stack([requantization.starts, weights, requantization.scales])

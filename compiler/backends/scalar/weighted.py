@@ -3,6 +3,7 @@
 from microkiln.compiler.backends.scalar import convolution, dense, depthwise
 from microkiln.compiler.backends.scalar.isa import Isa
 from microkiln.compiler.backends.shared.accumulators import Sums
+from microkiln.compiler.interface.cost import budget_for
 from microkiln.compiler.interface.kernel import Kernel
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
@@ -22,7 +23,7 @@ def lower(region: Region, isa: Isa) -> Kernel:
     window, sums, zero_point = node.op.window(node.inputs), Sums.of(node), node.inputs[0].zero_point
     channels, *_, depth = sums.filters.shape
     if dense.suits(window, sums.filters[0].size):
-        return dense.lower(window, sums, isa, region.optimize)
+        return dense.lower(window, sums, isa, budget_for(region.optimize))
     if depth == 1 and channels == window.depth:
-        return depthwise.lower(window, sums, zero_point, isa, region.optimize)
-    return convolution.lower(window, sums, zero_point, isa, region.optimize)
+        return depthwise.lower(window, sums, zero_point, isa, budget_for(region.optimize))
+    return convolution.lower(window, sums, zero_point, isa, budget_for(region.optimize))

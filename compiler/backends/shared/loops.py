@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from microkiln.compiler.interface.cost import budget_for
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Shape
@@ -36,7 +37,7 @@ def strides_of(shape: Shape) -> Shape:
 
 def lanes_for(region: Region) -> int:
     """How many sums to keep at once, so that they share each value that is loaded."""
-    return 1 if region.optimize == "flash" else 4
+    return 1 if budget_for(region.optimize).compact_code else 4
 
 
 @dataclass(frozen=True)
