@@ -42,7 +42,7 @@ GUIDES = {  # the modules whose coverage steers it
     "vela": [_FRONTENDS, _OPERATORS, *_STREAMS],
     "c-array": [f"{_FRONTENDS}.c_array"],
     "graph": ["microkiln.compiler.ir", _OPERATORS],
-    "onnx": [f"{_FRONTENDS}.onnx", _OPERATORS],
+    "onnx": [f"{_FRONTENDS}.onnx", "microkiln.compiler.quantization", _OPERATORS],
     "tflite": [_FRONTENDS, _OPERATORS],
 }
 

@@ -1,11 +1,9 @@
 """A computed tensor bears a name from the model file only if it holds that value. The others say how they differ."""
 
 from collections import Counter
-from collections.abc import Container, Mapping
-from dataclasses import replace
+from collections.abc import Container
 
-from microkiln.compiler.ir.graph import Graph
-from microkiln.compiler.ir.tensor import Tensor, derived_name
+from microkiln.compiler.ir.tensor import derived_name
 
 
 class Names:
@@ -20,14 +18,3 @@ class Names:
             found = first if self._counts[first] == 1 else derived_name(name, f"{what} {self._counts[first]}")
             if found not in self._in_file:
                 return found
-
-
-def with_tensors(graph: Graph, new: Mapping[Tensor, Tensor]) -> Graph:
-    """Replaces inputs and computed tensors, wherever they appear."""
-
-    def replaced(tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        return tuple(new.get(tensor, tensor) for tensor in tensors)
-
-    nodes = tuple(replace(node, inputs=replaced(node.inputs), outputs=replaced(node.outputs)) for node in graph.nodes)
-    inputs = tuple(replace(port, tensor=new.get(port.tensor, port.tensor)) for port in graph.inputs)
-    return replace(graph.with_results(new), inputs=inputs, nodes=nodes)

@@ -1,6 +1,6 @@
 """What several passes do to a graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from microkiln.compiler.ir.graph import Graph, InvalidNode, Node
@@ -71,3 +71,14 @@ def without_idle_nodes(graph: Graph, is_idle: Callable[[Node], bool]) -> Graph:
         else:
             nodes.append(replace(node, op=Reshape(node.output.shape), inputs=inputs))
     return replace(graph, nodes=tuple(nodes))
+
+
+def with_tensors(graph: Graph, new: Mapping[Tensor, Tensor]) -> Graph:
+    """Replaces inputs and computed tensors, wherever they appear."""
+
+    def replaced(tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return tuple(new.get(tensor, tensor) for tensor in tensors)
+
+    nodes = tuple(replace(node, inputs=replaced(node.inputs), outputs=replaced(node.outputs)) for node in graph.nodes)
+    inputs = tuple(replace(port, tensor=new.get(port.tensor, port.tensor)) for port in graph.inputs)
+    return replace(graph.with_results(new), inputs=inputs, nodes=nodes)

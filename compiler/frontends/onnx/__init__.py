@@ -16,6 +16,6 @@ def read_onnx(content: bytes, name: str, folder: Path | None, input_shapes: Mapp
             "missing-tool",
             'an ONNX model needs the package onnx: pip install onnx, or ".[onnx]" in a checkout of microkiln',
         )
-    from microkiln.compiler.frontends.onnx.stages import read_model
+    from microkiln.compiler.frontends.onnx.model import read_model
 
     return read_model(content, name, folder, input_shapes)

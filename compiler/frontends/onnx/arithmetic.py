@@ -8,20 +8,22 @@ from functools import partial, reduce
 import numpy as np
 
 from microkiln.compiler import ops
-from microkiln.compiler.frontends.onnx.builder import Builder, Converter, OnnxNode
-from microkiln.compiler.frontends.onnx.curves import Erf, Erfc, celu, softplus
+from microkiln.compiler.frontends.onnx.activations import celu, softplus
 from microkiln.compiler.frontends.onnx.declared import computed_type, type_name
+from microkiln.compiler.frontends.onnx.node import Converter, OnnxNode
 from microkiln.compiler.frontends.operands import axis_of
 from microkiln.compiler.ir.graph import Operator
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops import functions, logic, reductions
 from microkiln.compiler.ops.binary import Prelu
+from microkiln.compiler.ops.builder import Builder
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.division import Div, FloorMod
 from microkiln.compiler.ops.quantized import is_quantized, real_range
 from microkiln.compiler.ops.ranking import TopkV2
 from microkiln.compiler.ops.sums import Cumsum
 from microkiln.compiler.passes.activations import CLAMPS
+from microkiln.compiler.quantization.erf import Erf, Erfc
 
 _LARGEST = float(np.finfo(np.float32).max)
 

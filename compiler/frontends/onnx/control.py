@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from microkiln.compiler.frontends.onnx.builder import OnnxNode
+from microkiln.compiler.frontends.onnx.node import OnnxNode
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops.checks import require
 

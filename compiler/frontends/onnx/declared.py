@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import onnx
 
-from microkiln.compiler.frontends.onnx.builder import MAX_VALUES
 from microkiln.compiler.ir import limits
 from microkiln.compiler.ir.graph import InvalidNode
 from microkiln.compiler.ir.tensor import Shape, Tensor, TensorType
 from microkiln.compiler.ir.verifier import InvalidGraph
+from microkiln.compiler.ops.builder import MAX_VALUES
 from microkiln.compiler.ops.movement import MOVABLE
 
 _WIDENED = {"float16": "float32", "bfloat16": "float32", "float64": "float32"}

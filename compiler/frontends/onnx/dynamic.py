@@ -7,7 +7,6 @@ to let an input stand for its own quantised form, with the scale 1, as long as n
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,19 +16,11 @@ import onnx
 from microkiln.compiler import ops
 from microkiln.compiler.frontends.onnx import layers, recurrent, windows
 from microkiln.compiler.frontends.onnx.arithmetic import cast
-from microkiln.compiler.frontends.onnx.builder import (
-    MAX_CONSTANT_VALUES,
-    Converter,
-    OnnxNode,
-    as_quantization,
-    require_size,
-)
-from microkiln.compiler.frontends.onnx.integer_layers import symmetric
-from microkiln.compiler.ir.graph import Graph, InvalidNode, Node
+from microkiln.compiler.frontends.onnx.node import Converter, OnnxNode
+from microkiln.compiler.ir.graph import InvalidNode
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.ir.verifier import verify_node
+from microkiln.compiler.ops.builder import MAX_CONSTANT_VALUES, as_quantization, require_size
 from microkiln.compiler.ops.checks import require
-from microkiln.compiler.ops.convolution import Weighted
 
 QUANTIZER = "DynamicQuantizeLinear"
 STRAY = "it is not part of a layer as quantize_dynamic writes it; quantise the float model with quantize_static"
@@ -75,20 +66,6 @@ def in_layers(graph: Any) -> set[str]:
         for node in graph.node
         if node.op_type == QUANTIZER and node.output and all(expected[n] == len(readers[n]) for n in node.output)
     }
-
-
-def with_int8_weights(graph: Graph) -> Graph:
-    """Where a float layer's weights were int8 and have no zero point, they stay so in flash."""
-
-    def narrowed(node: Node) -> Node:
-        if isinstance(node.op, Weighted) and node.output.type.dtype == "float32" and node.inputs[1].is_constant:
-            with suppress(InvalidNode):
-                data, weights, bias = node.inputs
-                verify_node(hybrid := replace(node, inputs=(data, symmetric(node.op, weights), bias)))
-                return hybrid
-        return node
-
-    return replace(graph, nodes=tuple(map(narrowed, graph.nodes)))
 
 
 def _weights(

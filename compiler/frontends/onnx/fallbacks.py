@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import onnx
 
-from microkiln.compiler.frontends.onnx.builder import MALFORMED, MAX_CONSTANT_VALUES
 from microkiln.compiler.frontends.onnx.declared import computed_type
+from microkiln.compiler.frontends.onnx.node import MALFORMED
 from microkiln.compiler.frontends.onnx.understood import attributes_of
 from microkiln.compiler.ir import limits
 from microkiln.compiler.ir.graph import InvalidNode
 from microkiln.compiler.ir.tensor import Tensor
+from microkiln.compiler.ops.builder import MAX_CONSTANT_VALUES
 from microkiln.compiler.ops.checks import require
 
 # Shape arithmetic may use operators and types that we have no kernels for.

@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 
 from microkiln.compiler import ops
-from microkiln.compiler.frontends.onnx.builder import Builder, Converter, OnnxNode, as_quantization
+from microkiln.compiler.frontends.onnx.node import Converter, OnnxNode
 from microkiln.compiler.frontends.onnx.windows import as_image, from_image
 from microkiln.compiler.frontends.operands import axis_of
 from microkiln.compiler.ir.graph import Operator
 from microkiln.compiler.ir.tensor import Tensor
+from microkiln.compiler.ops.builder import Builder, as_quantization
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.division import Div
 from microkiln.compiler.ops.functions import Rsqrt, Sqrt, Square

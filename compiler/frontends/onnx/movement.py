@@ -5,12 +5,13 @@ from itertools import accumulate
 
 import numpy as np
 
-from microkiln.compiler.frontends.onnx.builder import MAX_CONSTANT_VALUES, Converter, OnnxNode, require_size
+from microkiln.compiler.frontends.onnx.node import Converter, OnnxNode
 from microkiln.compiler.frontends.operands import axis_of, completed
 from microkiln.compiler.ir.limits import RANK
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops import Pad
 from microkiln.compiler.ops.binary import broadcast
+from microkiln.compiler.ops.builder import MAX_CONSTANT_VALUES, require_size
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.indexing import Gather, GatherNd
 from microkiln.compiler.ops.rearrange import DepthToSpace, SpaceToDepth, Tile

@@ -2,7 +2,7 @@
 
 from microkiln.compiler import ops
 from microkiln.compiler.frontends.onnx.arithmetic import cast
-from microkiln.compiler.frontends.onnx.builder import Converter, OnnxNode
+from microkiln.compiler.frontends.onnx.node import Converter, OnnxNode
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops import functions, logic
 from microkiln.compiler.ops.division import Pow

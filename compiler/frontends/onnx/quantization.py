@@ -8,16 +8,11 @@ import numpy as np
 
 from microkiln.compiler import ops
 from microkiln.compiler.frontends.onnx import arithmetic, layers, movement, windows
-from microkiln.compiler.frontends.onnx.builder import (
-    MAX_CONSTANT_VALUES,
-    Converter,
-    OnnxNode,
-    as_quantization,
-    require_size,
-)
 from microkiln.compiler.frontends.onnx.declared import computed_type, type_name
+from microkiln.compiler.frontends.onnx.node import Converter, OnnxNode
 from microkiln.compiler.frontends.operands import axis_of
 from microkiln.compiler.ir.tensor import Array, Quantization, Tensor
+from microkiln.compiler.ops.builder import MAX_CONSTANT_VALUES, as_quantization, require_size
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.quantized import QUANTIZED
 

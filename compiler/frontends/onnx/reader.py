@@ -19,7 +19,6 @@ from microkiln.compiler.frontends.onnx import (
     resize,
     windows,
 )
-from microkiln.compiler.frontends.onnx.builder import MALFORMED, MAX_VALUES, Converter, OnnxNode
 from microkiln.compiler.frontends.onnx.control import FLOWS
 from microkiln.compiler.frontends.onnx.declared import (
     fixed_shape,
@@ -31,6 +30,7 @@ from microkiln.compiler.frontends.onnx.declared import (
     type_name,
 )
 from microkiln.compiler.frontends.onnx.file import inputs_of, kind_of, read_names
+from microkiln.compiler.frontends.onnx.node import MALFORMED, Converter, OnnxNode
 from microkiln.compiler.frontends.onnx.stored import Store
 from microkiln.compiler.frontends.onnx.understood import Opsets, attributes_of, require_all_read
 from microkiln.compiler.frontends.ports import given_shapes
@@ -39,6 +39,7 @@ from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, Port, SourceOp
 from microkiln.compiler.ir.tensor import Shape, Tensor, TensorType
 from microkiln.compiler.ir.verifier import InvalidGraph
 from microkiln.compiler.ops import Dequantize, Opaque
+from microkiln.compiler.ops.builder import MAX_VALUES
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.quantized import QUANTIZED
 

@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 
 from microkiln.compiler import ops
-from microkiln.compiler.frontends.onnx.builder import Converter, OnnxNode, without_scales
 from microkiln.compiler.frontends.onnx.layers import dense
+from microkiln.compiler.frontends.onnx.node import Converter, OnnxNode
 from microkiln.compiler.ir.limits import OPERATORS
 from microkiln.compiler.ir.tensor import Tensor
+from microkiln.compiler.ops.builder import without_scales
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.gru import Gru
 from microkiln.compiler.ops.lstm import UnidirectionalSequenceLstm

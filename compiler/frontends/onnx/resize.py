@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from microkiln.compiler import ops
-from microkiln.compiler.frontends.onnx.builder import Converter, OnnxNode, require_size
+from microkiln.compiler.frontends.onnx.node import Converter, OnnxNode
 from microkiln.compiler.frontends.onnx.windows import as_image, from_image
 from microkiln.compiler.frontends.operands import axis_of
 from microkiln.compiler.ir.limits import WORK
 from microkiln.compiler.ir.tensor import Array, Tensor
+from microkiln.compiler.ops.builder import require_size
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.indexing import Gather
 from microkiln.compiler.ops.resize import ResizeBilinear

@@ -4,8 +4,8 @@ from typing import Any
 
 import onnx
 
-from microkiln.compiler.frontends.onnx.builder import OnnxNode
 from microkiln.compiler.frontends.onnx.file import domain_of
+from microkiln.compiler.frontends.onnx.node import OnnxNode
 from microkiln.compiler.ir.verifier import InvalidGraph
 from microkiln.compiler.ops.checks import require
 

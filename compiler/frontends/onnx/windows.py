@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 from microkiln.compiler import ops
-from microkiln.compiler.frontends.onnx.builder import Builder, Converter, OnnxNode
+from microkiln.compiler.frontends.onnx.node import Converter, OnnxNode
 from microkiln.compiler.ir.tensor import Tensor
+from microkiln.compiler.ops.builder import Builder
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.reductions import ReduceMax, Reduction
 from microkiln.compiler.ops.window import Axis, Padding, Pair

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from microkiln.compiler.frontends.names import Names, with_tensors
+from microkiln.compiler.frontends.names import Names
 from microkiln.compiler.frontends.ports import given_shapes
 from microkiln.compiler.frontends.tflite.allocation import METADATA_NAME, Allocation, allocations
 from microkiln.compiler.frontends.tflite.control import HANDLERS
@@ -18,6 +18,7 @@ from microkiln.compiler.ir.graph import Graph, Port, SourceOp, joint_span
 from microkiln.compiler.ir.tensor import Shape
 from microkiln.compiler.ir.verifier import InvalidGraph
 from microkiln.compiler.ops import Opaque
+from microkiln.compiler.passes.substitution import with_tensors
 
 
 def read_tflite(content: bytes, name: str, input_shapes: Mapping[str, Shape], custom_operators: bool) -> Graph:

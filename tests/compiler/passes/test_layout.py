@@ -5,10 +5,10 @@ import pytest
 
 import microkiln
 from microkiln.compiler import ops
-from microkiln.compiler.frontends.onnx.builder import Builder
 from microkiln.compiler.ir.graph import Graph, Port
 from microkiln.compiler.ir.tensor import Quantization, Tensor, TensorType
 from microkiln.compiler.numerics.noise import seeded_inputs
+from microkiln.compiler.ops.builder import Builder
 from microkiln.compiler.ops.indexing import Gather
 from microkiln.compiler.ops.rearrange import BatchToSpaceNd, SpaceToBatchNd, Tile, Transpose
 from microkiln.compiler.passes import optimize

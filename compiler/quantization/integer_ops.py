@@ -10,12 +10,11 @@ from typing import TypeVar
 import numpy as np
 
 from microkiln.compiler import ops
-from microkiln.compiler.frontends.onnx.biases import integer_bias
-from microkiln.compiler.frontends.onnx.builder import Builder, as_quantization, scales_of
 from microkiln.compiler.ir.graph import InvalidNode, Node, Operator
 from microkiln.compiler.ir.tensor import Array, Quantization, Tensor, TensorType
 from microkiln.compiler.ir.verifier import verify_node
 from microkiln.compiler.ops.binary import Additive, Prelu
+from microkiln.compiler.ops.builder import Builder, as_quantization
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.lookup import Lookup
@@ -24,6 +23,8 @@ from microkiln.compiler.ops.pointwise import Rescaling
 from microkiln.compiler.ops.quantized import Rounded, is_quantized
 from microkiln.compiler.ops.reductions import Sum
 from microkiln.compiler.ops.resize import ResizeBilinear
+from microkiln.compiler.quantization.biases import integer_bias
+from microkiln.compiler.quantization.weights import filter_scales, fits_int8, symmetric, whole_steps
 
 Format = tuple[str, Quantization]
 
@@ -112,7 +113,7 @@ class Integers(Builder):
         given, limits = constant.type.quantization, np.iinfo(dtype)
         require(len(set(given.scales)) == 1 if given else constant.type.size == 1, "its constant is not quantised")
         scale = given.scales[0] if given else float(np.abs(constant.values).max()) / 2 ** (limits.bits - 2) or 1.0
-        steps = _steps(constant.values, np.array(scale))
+        steps = whole_steps(constant.values, np.array(scale))
         low, high = min(int(steps.min()), 0), max(int(steps.max()), 0)
         require(high - low <= limits.max - limits.min, "its constant is too fine")
         zero_point = min(max(0, limits.min - low), limits.max - high)
@@ -198,8 +199,8 @@ class Integers(Builder):
         data, weights, bias = inputs
         require(bias.is_constant, "its bias is not constant")
         require(not data.is_constant, "its input is constant")
-        scales = _filter_scales(op, weights)
-        if _fits_int8(_steps(weights.values, scales)):
+        scales = filter_scales(op, weights)
+        if fits_int8(whole_steps(weights.values, scales)):
             return self._biased(op, data, symmetric(op, weights), bias, target)
         # Only the uint8 kernels take weights with a zero point.
         require((scales == weights.scale).all(), "its weights have a scale and a zero point for each channel")
@@ -210,32 +211,3 @@ class Integers(Builder):
         weights, terms, fractions = integer_bias(data, weights, bias.values.ravel(), target[1])
         op = replace(op, rounds_once=True, bias_fractions=fractions)
         return self.into(target, op, data, weights, self.constant(terms, terms.dtype.name))
-
-
-def symmetric(op: Weighted, weights: Tensor) -> Tensor:
-    """Float weights as the int8 ones that they came from."""
-    scales = _filter_scales(op, weights)
-    steps, listed = _steps(weights.values, scales), tuple(scales.ravel().tolist())
-    require(_fits_int8(steps), "its weights have a zero point")
-    shared = Quantization(listed[:1], (0,))
-    given = shared if len(set(listed)) == 1 else Quantization(listed, (0,) * len(listed), op.channel_axis)
-    return Tensor.constant(weights.name, steps.astype(np.int8), given)
-
-
-def _filter_scales(op: Weighted, weights: Tensor) -> Array:
-    require(weights.is_constant and weights.type.quantization, "its weights are not quantised")
-    others = tuple(axis for axis in range(len(weights.shape)) if axis != op.channel_axis)
-    scales = scales_of(weights).max(others, keepdims=True)
-    require(((scales_of(weights) == scales) | (weights.values == 0)).all(), "its filters have several scales")
-    return np.asarray(np.where(scales > 0, scales, scales.max()))
-
-
-def _fits_int8(steps: Array) -> bool:
-    return bool(steps.min() >= -128 and steps.max() <= 127)
-
-
-def _steps(values: Array, scales: Array) -> Array:
-    with np.errstate(all="ignore"):
-        steps: Array = values / scales.astype(np.float64)
-        require((scales > 0).all() and (np.abs(steps - np.rint(steps)) < 0.01).all(), "its constant is not quantised")
-    return np.asarray(np.rint(steps))

@@ -1,4 +1,4 @@
-"""ONNX's functions that no operator of ours computes, by formulas that keep small results and do not overflow."""
+"""The error function, which has no kernel. It joins a GELU or a lookup table, or else is expanded into a formula."""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from microkiln.compiler import ops
-from microkiln.compiler.frontends.onnx.builder import Builder
 from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops import functions, logic
+from microkiln.compiler.ops.builder import Builder
 from microkiln.compiler.ops.division import Div
 
 # atanh(erf(x)) / x as a polynomial in x squared, highest power first. It is fitted to give erf within 1 part in 10^7.
@@ -54,18 +54,3 @@ def with_erf_expanded(graph: Graph) -> Graph:
         else:
             nodes.append(node)
     return replace(graph, nodes=tuple(nodes))
-
-
-def softplus(builder: Builder, data: Tensor) -> Tensor:
-    """As max(x, 0) + log(1 + exp(-|x|)). What the sum with 1 rounds off is added again after the logarithm."""
-    small = builder.apply(functions.Exp(), builder.apply(functions.Neg(), builder.apply(ops.Abs(), data)))
-    total = builder.apply(ops.Add(), small, 1)
-    lost = builder.apply(ops.Sub(), small, builder.apply(ops.Sub(), total, 1))
-    logarithm = builder.apply(ops.Add(), builder.apply(functions.Log(), total), lost)
-    return builder.apply(ops.Add(), builder.apply(ops.Relu(), data), logarithm)
-
-
-def celu(builder: Builder, data: Tensor, alpha: float) -> Tensor:
-    """Only the negative half is scaled, so the other passes as it is."""
-    curve = builder.apply(functions.Elu(), data if alpha == 1 else builder.apply(ops.LeakyRelu(1 / alpha), data))
-    return curve if alpha == 1 else builder.apply(ops.LeakyRelu(alpha), curve)

@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from microkiln.compiler import ops
-from microkiln.compiler.frontends.onnx.builder import as_quantization, scales_of
-from microkiln.compiler.frontends.onnx.curves import Erf
 from microkiln.compiler.ir import limits
 from microkiln.compiler.ir.graph import Graph, Node, Span
 from microkiln.compiler.ir.tensor import Array, Tensor
+from microkiln.compiler.ops.builder import as_quantization, scales_of
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.division import Div
 from microkiln.compiler.ops.functions import Gelu, Neg
 from microkiln.compiler.passes.substitution import like, pruned
+from microkiln.compiler.quantization.erf import Erf
 
 _LINEAR = ops.Add, ops.Sub, ops.Mul, Div
 _SMOOTH = *_LINEAR, Neg

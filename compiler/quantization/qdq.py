@@ -6,13 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from microkiln.compiler import ops
-from microkiln.compiler.frontends.onnx.builder import MOVES, without_scales
-from microkiln.compiler.frontends.onnx.fusion import MAX_SPAN, on_samples
-from microkiln.compiler.frontends.onnx.integer_layers import Format, Integers, format_of, reals, signed, stored
-from microkiln.compiler.frontends.onnx.origins import with_origins_spread
 from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, Span
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops.binary import Elementwise
+from microkiln.compiler.ops.builder import MOVES, without_scales
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.indexing import Indexed
 from microkiln.compiler.ops.lookup import Lookup
@@ -21,6 +18,9 @@ from microkiln.compiler.ops.quantized import is_quantized
 from microkiln.compiler.ops.reductions import Position, ReduceExtremum
 from microkiln.compiler.passes.activations import CLAMPS
 from microkiln.compiler.passes.substitution import pruned
+from microkiln.compiler.quantization.fusion import MAX_SPAN, on_samples
+from microkiln.compiler.quantization.integer_ops import Format, Integers, format_of, reals, signed, stored
+from microkiln.compiler.quantization.origins import with_origins_spread
 
 # Each result of these is one of the inputs' values or a constant, so it is the same to quantise before or after.
 _CHOOSING = *MOVES, *CLAMPS, ops.MaxPool2D, ops.Minimum, ops.Maximum, ReduceExtremum
