@@ -1,5 +1,6 @@
 """Operators, nodes and graphs."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -29,12 +30,29 @@ class InvalidNode(Exception):
 
 @dataclass(frozen=True)
 class Operator(ABC):
-    """What a node computes. A subclass is the whole declaration, and its fields are the attributes."""
+    """What a node computes. A subclass is the whole declaration, and its fields are the attributes.
+
+    Passes and other generic code know an operator only by its traits: the class variables, and the methods that are
+    not abstract. Each default is the safe one, so a trait that is left out can cost speed but not a right result.
+    """
 
     name: ClassVar[str]
-    arity: ClassVar[int | None]
-    is_view: ClassVar[bool] = False  # the output is the first input's bytes, unchanged
+    arity: ClassVar[int | None]  # None if it takes any number of inputs
     has_reference: ClassVar[bool] = True  # `evaluate` works
+
+    is_view: ClassVar[bool] = False  # the output is the first input's bytes, unchanged
+    moves_values: ClassVar[bool] = False  # it copies stored values to other places, and never looks at them
+    selects_values: ClassVar[bool] = False  # it only moves, compares or clamps, so it commutes with quantising
+    index_inputs: ClassVar[int] = 0  # how many of its last inputs are positions in the first
+    is_elementwise: ClassVar[bool] = False  # each result depends only on the inputs' values at its own place
+    is_clamp: ClassVar[bool] = False  # it applies its `activation`, and computes nothing else
+    fuses_activation: ClassVar[bool] = False  # a clamp that follows it may become its `activation`
+    is_recurrent: ClassVar[bool] = False  # each step of a sequence reads the result of the step before
+    result_range: ClassVar[tuple[float, float]] = (-math.inf, math.inf)  # bounds on its real results, for any input
+
+    is_exact: ClassVar[bool] = False  # it rounds no float, so all right code gives the same bits
+    is_sum: ClassVar[bool] = False  # it adds up terms, so its float error follows their size and not the result's
+    is_approximated: ClassVar[bool] = False  # other runtimes compute its floats only to an absolute error
 
     @abstractmethod
     def output_shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
@@ -48,12 +66,49 @@ class Operator(ABC):
     def evaluate(self, node: "Node", values: Sequence[Array]) -> tuple[Array, ...]:
         """The numpy reference."""
 
+    @property
+    def graphs(self) -> tuple["Graph", ...]:
+        """The subgraphs that it runs."""
+        return ()
+
     def macs(self, node: "Node") -> int:
+        """Its count of multiply-accumulates."""
         return 0
 
     def work(self, node: "Node") -> int:
         """A bound on the elementary steps that it takes, within a constant factor."""
         return self.macs(node) + sum(tensor.type.size for tensor in (*node.inputs, *node.outputs))
+
+    def is_identity(self, node: "Node") -> bool:
+        """Whether its attributes leave every byte in its place. Asked only where one input gives as many values."""
+        return False
+
+    def is_channelwise(self, node: "Node") -> bool:
+        """Whether each output channel depends on the same input channel alone, so that unused channels may go."""
+        return False
+
+    def in_order(self, order: Shape) -> "tuple[Operator, Shape] | None":
+        """The operator for inputs whose axes are transposed into `order`, and the order of its output's axes then."""
+        return (self, order) if self.is_elementwise else None
+
+    def rounds_by_order(self, node: "Node") -> bool:
+        """Whether `in_order` may round differently, because it takes the same values in another sequence."""
+        return False
+
+    def has_quantized_weights(self, node: "Node") -> bool:
+        """Asked only where it has `macs`. With float data, such weights make it a hybrid layer."""
+        return any(tensor.type.dtype in ("int8", "uint8", "int16") for tensor in node.inputs[1:])
+
+    def term_count(self, node: "Node") -> int:
+        """How many values each result is made of."""
+        return (self.macs(node) or self.work(node)) // node.outputs[0].type.size
+
+    def float_error(self, node: "Node", values: Sequence[Array], magnitudes: Sequence[Array]) -> Sequence[Array]:
+        """The error that right float code may have in results of these magnitudes, in units of 2^-24.
+
+        It is not asked of an operator that `is_exact` or `is_sum`.
+        """
+        return [(4 + self.term_count(node) / 4) * each for each in magnitudes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +146,7 @@ class Derivation:
     """The tensor that a pass replaced, and how to pick the new tensor's values out of that one's."""
 
     tensor: Tensor
-    select: Callable[[Array], Array]  # it moves values or drops them, and changes none
+    select: Callable[[Array], Array]  # moves or drops values, and changes none
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +160,7 @@ class Graph:
     file_hash: str | None = None  # SHA-256 of the file that it was read from
     states: tuple[State, ...] = ()
     folded: Span = frozenset()  # the source operators that left no node when the file was read
-    derivations: Mapping[Tensor, Derivation] = field(default_factory=dict)  # by which layers are checked across passes
+    derivations: Mapping[Tensor, Derivation] = field(default_factory=dict)  # lets layers be checked across passes
 
     @cached_property
     def positions(self) -> Mapping[Node, int]:
@@ -117,7 +172,7 @@ class Graph:
 
     @cached_property
     def tensors(self) -> frozenset[Tensor]:
-        """All but the constants."""
+        """Every tensor that is not a constant."""
         given = (*(port.tensor for port in self.inputs), *(state.before for state in self.states))
         return frozenset((*given, *self.producers))
 
@@ -131,7 +186,7 @@ class Graph:
 
     @cached_property
     def results(self) -> frozenset[Tensor]:
-        """What must outlast the run."""
+        """The tensors that must outlast the run: the outputs, and the states' new values."""
         return frozenset([*(port.tensor for port in self.outputs), *(state.after for state in self.states)])
 
     @cached_property

@@ -37,7 +37,6 @@ _BLENDS = 4
 _WORK = 2**25  # of the reference, in values and in sixteenths of a multiplication, that the search may take
 _MAX_NESTED_WORK = 2**32  # past which the reference of loops within loops might never end
 _EDGE = 2**-8  # of a float's range, within which it counts as saturated
-_BOUNDED = ops.Softmax, ops.Logistic, ops.Tanh
 
 Sample = list[Array]
 
@@ -157,8 +156,9 @@ def _unsaturated(node: Node, tensor: Tensor, values: Array) -> Array:
     if is_quantized(tensor):
         limits = np.iinfo(values.dtype)
         return np.asarray((limits.min < values) & (values < limits.max))
-    if isinstance(node.op, _BOUNDED):
-        return np.asarray((abs(values) > _EDGE) & (abs(values) < 1 - _EDGE))
+    low, high = node.op.result_range
+    if values.dtype.kind == "f" and np.isfinite(high - low):
+        return np.asarray((abs(values) > _EDGE) & (low + _EDGE < values) & (values < high - _EDGE))
     return np.asarray(np.isfinite(values) & (values != 0))
 
 

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.ir.graph import Graph
+from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
 from microkiln.compiler.ops.indexing import Indexed
 from microkiln.compiler.ops.logic import Cast, SelectV2
-from microkiln.compiler.ops.movement import Movement
 from microkiln.compiler.ops.quantized import is_quantized
-from microkiln.compiler.ops.rearrange import Rearrangement
 
-_PASSING = Movement, Rearrangement, Cast, SelectV2  # Keras's Embedding chooses between an index and its wrapped form
+_PASSING = Cast, SelectV2  # Keras's Embedding chooses between an index and its wrapped form
 
 
 @dataclass(frozen=True)
@@ -87,6 +85,12 @@ def _index_counts(graph: Graph, tensor: Tensor) -> Iterator[int]:
         for node in graph.consumers.get(index := pending.pop(), ()):
             if isinstance(node.op, Indexed) and node.inputs[1] is index:
                 yield from (each.stop for each in node.op.bounds(node.inputs))
-            elif (node.op.is_view or isinstance(node.op, _PASSING)) and node.output not in seen:
+            elif _passes_on(node, index) and node.output not in seen:
                 pending.append(node.output)
                 seen.add(node.output)
+
+
+def _passes_on(node: Node, tensor: Tensor) -> bool:
+    """Whether the node's results are values of the tensor."""
+    is_data = tensor in node.inputs[: len(node.inputs) - node.op.index_inputs]
+    return is_data and (node.op.moves_values or isinstance(node.op, _PASSING))

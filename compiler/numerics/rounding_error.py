@@ -13,51 +13,33 @@ import numpy as np
 from microkiln.compiler import ops
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array, Quantization, Tensor
-from microkiln.compiler.ops.binary import Extremum
 from microkiln.compiler.ops.control import Control
 from microkiln.compiler.ops.convolution import Weighted
-from microkiln.compiler.ops.indexing import Indexed
 from microkiln.compiler.ops.lstm import gate_scales
-from microkiln.compiler.ops.movement import Movement
-from microkiln.compiler.ops.quantized import Rounded, activated, is_quantized
-from microkiln.compiler.ops.rearrange import Rearrangement
-from microkiln.compiler.ops.reductions import ReduceExtremum
-from microkiln.compiler.ops.resize import Sampling
-from microkiln.compiler.ops.signal.fourier import Fourier
+from microkiln.compiler.ops.quantized import Rounded, activated, activation_of, is_quantized, with_activation
 from microkiln.compiler.reference import Evaluator, by_reference
 
 UNIT = 2.0**-24  # the relative error of one rounding to float32
 _EXAGGERATION = 2  # of every error, so that a trial crosses each threshold that real rounding could
-_POW_ERROR = 2e-5
 _TIE = 2**-11  # of a result
 _DEVIATIONS = 5  # of a hybrid layer's error
 
-_EXACT = (
-    *(Movement, Rearrangement, Sampling, Indexed, ops.DynamicUpdateSlice, ops.SelectV2, ops.TopkV2, ops.Cast),
-    *(Extremum, ReduceExtremum, ops.MaxPool2D, ops.Relu, ops.Relu6, ops.ReluN1To1, ops.Relu0To1, ops.Dequantize),
-    *(ops.Abs, ops.Neg, ops.Floor, ops.Ceil, ops.Round, ops.FloorMod),
-)
-_SUMS = Weighted, ops.BatchMatmul, ops.Svdf, ops.Sum, ops.Cumsum, ops.AddN, ops.AveragePool2D, ops.ResizeBilinear
-_RECURRENT = ops.UnidirectionalSequenceLstm, ops.Gru
-_GATED = ops.Gelu, ops.HardSwish  # the input, times a gate that has an absolute error
-_CURVES = ops.Logistic, ops.Tanh, ops.Elu, ops.Log
 _ONNX_HYBRIDS = ("MatMulInteger", "ConvInteger", "DynamicQuantize")
 
 
 def is_inexact(node: Node) -> bool:
     """Whether right code may give other floats than the reference, from the same inputs."""
-    if isinstance(node.op, Control):
+    if node.op.graphs:
         return any(is_inexact(inner) for graph in node.op.graphs for inner in graph.nodes)
-    return not (node.op.is_view or isinstance(node.op, _EXACT)) and any(map(is_float, node.outputs))
+    return not node.op.is_exact and any(map(is_float, node.outputs))
 
 
 def is_hybrid(node: Node) -> bool:
-    if isinstance(node.op, Control):
+    """Whether it multiplies float data by quantised weights."""
+    if node.op.graphs:
         return any(is_hybrid(inner) for graph in node.op.graphs for inner in graph.nodes)
-    if isinstance(node.op, ops.Svdf):
-        return is_float(node.inputs[0]) and node.inputs[2].type.quantization is not None
-    weighs_floats = isinstance(node.op, (Weighted, ops.BatchMatmul, *_RECURRENT)) and is_float(node.inputs[0])
-    return weighs_floats and (any(map(is_quantized, node.inputs)) or _is_dynamic_onnx(node))
+    weighs_floats = node.op.macs(node) > 0 and is_float(node.inputs[0])
+    return weighs_floats and (node.op.has_quantized_weights(node) or _is_dynamic_onnx(node))
 
 
 def is_float(tensor: Tensor) -> bool:
@@ -66,13 +48,14 @@ def is_float(tensor: Tensor) -> bool:
 
 def has_inner_rounding(node: Node, is_foreign: bool) -> bool:
     """Whether `rounding_errors` leaves out a part of its error, which only `Perturbed` shows."""
-    return (isinstance(node.op, (Control, *_RECURRENT)) and is_inexact(node)) or (is_foreign and is_hybrid(node))
+    has_steps = bool(node.op.graphs) or node.op.is_recurrent
+    return (has_steps and is_inexact(node)) or (is_foreign and is_hybrid(node))
 
 
 @np.errstate(all="ignore")
 def rounding_errors(node: Node, values: Sequence[Array], results: Sequence[Array], is_foreign: bool) -> list[Array]:
     """For each value of each result, a generous estimate of the error that right code can have."""
-    if not is_inexact(node) or isinstance(node.op, Control):
+    if not is_inexact(node) or node.op.graphs:
         return [np.zeros(each.shape) for each in results]
     sizes = [np.abs(each, dtype=np.float64) for each in results]
     return [np.nan_to_num(_EXAGGERATION * UNIT * each, posinf=0) for each in _in_units(node, values, sizes, is_foreign)]
@@ -109,46 +92,20 @@ def _input_step(node: Node, data: Array) -> float:
 
 
 def _in_units(node: Node, values: Sequence[Array], sizes: Sequence[Array], is_foreign: bool) -> Sequence[Array]:
-    op, size = node.op, sizes[0]
-    if isinstance(op, _SUMS):
+    op = node.op
+    if op.is_sum:
         # Errors of either sign grow with the root of the count. Equal terms may all be rounded the same way.
-        terms, totals = _terms(node), by_reference(_linear(node), [np.abs(each, dtype=np.float32) for each in values])
+        terms = op.term_count(node)
+        totals = by_reference(_linear(node), [np.abs(each, dtype=np.float32) for each in values])
         pairs = zip(map(np.nan_to_num, totals), sizes, strict=True)
         return [(2 + math.sqrt(terms)) * total.astype(np.float64) + terms / 8 * own for total, own in pairs]
-    if isinstance(op, _RECURRENT):
-        return [8 * (1 + each) for each in sizes]
-    if isinstance(op, ops.DetectionPostProcess):  # a corner is a difference, and the other outputs are copies
-        return [4 * size.max(-1, keepdims=True) * np.ones(size.shape), *map(np.zeros_like, sizes[1:])]
-    if isinstance(op, Fourier):  # every value is made of the whole frame
-        return [2 * math.log2(op.fft_length) * np.sqrt(np.square(size).mean(-1, keepdims=True)) + 2 * size]
-    if isinstance(op, ops.Softmax | ops.LogSoftmax):
-        exponents = (values[0].max(-1, keepdims=True) - values[0]) * getattr(op, "beta", 1)
-        error = 4 + size.shape[-1] / 4 + exponents
-        return [error * size if isinstance(op, ops.Softmax) else error]
-    if isinstance(op, _GATED):
-        return [4 * (size + np.abs(values[0]))]
-    if isinstance(op, ops.Sin | ops.Cos) or (is_foreign and isinstance(op, _CURVES)):
-        return [4 * (size + 1)]
-    if isinstance(op, ops.Pow):
-        return [_POW_ERROR / UNIT * size]
-    if isinstance(op, ops.Add | ops.Sub | ops.Mul):
-        return [2 * size]
-    return [(4 + _terms(node) / 4) * each for each in sizes]
-
-
-def _terms(node: Node) -> int:
-    """How many values each result is made of."""
-    if isinstance(node.op, ops.Cumsum):
-        return node.output.shape[node.op.axis]
-    if isinstance(node.op, ops.L2Normalization):
-        return node.output.shape[-1]
-    if isinstance(node.op, ops.ResizeBilinear):
-        return 4 * max(node.inputs[0].shape[1:3])  # since its weights are differences of positions
-    return (node.op.macs(node) or node.op.work(node)) // node.outputs[0].type.size
+    if is_foreign and op.is_approximated:
+        return [4 * (each + 1) for each in sizes]
+    return op.float_error(node, values, sizes)
 
 
 def _linear(node: Node) -> Node:
-    return replace(node, op=replace(node.op, **dict.fromkeys(vars(node.op).keys() & {"activation"}, "none")))
+    return replace(node, op=with_activation(node.op, "none"))
 
 
 def _is_dynamic_onnx(node: Node) -> bool:
@@ -172,7 +129,7 @@ class Perturbed:
         if not is_inexact(node):
             return self._exact(node, values)
         rounds_input = self._is_foreign and is_hybrid(node)
-        if isinstance(node.op, _RECURRENT):
+        if node.op.is_recurrent:
             node = self._with_other_weights(node, rounds_input)
             values = [t.values if t.is_constant else each for t, each in zip(node.inputs, values, strict=True)]
         elif rounds_input:
@@ -180,7 +137,7 @@ class Perturbed:
         results = by_reference(_linear(node), values)
         errors = rounding_errors(node, values, results, self._is_foreign)
         first, *others = (self._moved(*pair) for pair in zip(results, errors, strict=True))
-        return np.asarray(activated(vars(node.op).get("activation", "none"), first)), *others
+        return np.asarray(activated(activation_of(node.op), first)), *others
 
     def _moved(self, values: Array, errors: Array) -> Array:
         signs = self._sign * (2 * self._generator.integers(0, 2, values.shape, np.int8) - 1)

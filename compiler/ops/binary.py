@@ -34,6 +34,7 @@ from microkiln.compiler.ops.quantized import (
 @dataclass(frozen=True)
 class Elementwise(Operator):
     dtypes: ClassVar[tuple[str, ...]] = NUMBERS
+    is_elementwise = True
 
     @abstractmethod
     def combine(self, node: Node, values: Sequence[Array]) -> Array:
@@ -64,6 +65,9 @@ class Binary(Elementwise):
 @dataclass(frozen=True)
 class Extremum(Binary):
     """Of the stored values, whatever their scales, as in TensorFlow Lite. If either is NaN it is the second."""
+
+    selects_values = True
+    is_exact = True
 
     def check_types(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         require_one_dtype(roles(inputs, outputs), self.dtypes)
@@ -102,6 +106,7 @@ class Arithmetic(Binary):
 @dataclass(frozen=True)
 class Mul(Arithmetic, Rounded):
     name = "MUL"
+    fuses_activation = True
 
     def output_factor(self, inputs: Sequence[Tensor], output: Tensor) -> float:
         return inputs[0].scale * inputs[1].scale / output.scale
@@ -120,6 +125,9 @@ class Mul(Arithmetic, Rounded):
             return activated(self.activation, values[0] * values[1])
         first, second = centred(node, values)
         return self.output_stage(node).apply(first * second)
+
+    def float_error(self, node: Node, values: Sequence[Array], magnitudes: Sequence[Array]) -> Sequence[Array]:
+        return [2 * magnitudes[0]]
 
 
 @dataclass(frozen=True)
@@ -145,6 +153,7 @@ class Aligned(Arithmetic):
 @dataclass(frozen=True)
 class Additive(Aligned):
     sign: ClassVar[int]  # of the second operand
+    fuses_activation = True
 
     def extra_bits(self, output: Tensor) -> int:
         return fraction_bits(output)
@@ -165,6 +174,9 @@ class Additive(Aligned):
         sums = self.terms(node, 0, values[0]) + self.sign * self.terms(node, 1, values[1])
         return self.output_stage(node).apply(sums)
 
+    def float_error(self, node: Node, values: Sequence[Array], magnitudes: Sequence[Array]) -> Sequence[Array]:
+        return [2 * magnitudes[0]]
+
 
 @dataclass(frozen=True)
 class Add(Additive):
@@ -182,6 +194,7 @@ class Sub(Additive):
 class SquaredDifference(Aligned):
     name = "SQUARED_DIFFERENCE"
     dtypes = ("int8", "int16", "float32", "int32")
+    result_range = (0, math.inf)
 
     def extra_bits(self, output: Tensor) -> int:
         return 0 if output.type.dtype == "int16" else 7

@@ -146,7 +146,7 @@ def _foreseen(graph: Graph, inputs: Sequence[Array | None]) -> list[Array | None
 
 def loop_depth(node: Node) -> int:
     """How deep loops nest in it, itself included."""
-    inner = (each for graph in node.op.graphs for each in graph.nodes) if isinstance(node.op, Control) else ()
+    inner = (each for graph in node.op.graphs for each in graph.nodes)
     return isinstance(node.op, While) + max(map(loop_depth, inner), default=0)
 
 

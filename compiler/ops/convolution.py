@@ -47,6 +47,8 @@ _OPERAND_TYPES = {
 class Weighted(Rounded):
     arity = 3
     dtypes: ClassVar[tuple[str, ...]] = REAL
+    fuses_activation = True
+    is_sum = True
     weight_rank: ClassVar[int]
     channel_axis: ClassVar[int]  # of the weights
 
@@ -243,6 +245,9 @@ class DepthwiseConv2D(Convolution):
 
     def arranged(self, weights: Array) -> Array:
         return weights.transpose(3, 1, 2, 0)
+
+    def is_channelwise(self, node: Node) -> bool:
+        return node.inputs[0].shape[-1] == node.output.shape[-1]
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ The first two can also round int16 once, to any scale.
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -25,6 +26,8 @@ _ARGUMENT_BITS = 27  # fraction bits of an int8 sigmoid's argument
 @dataclass(frozen=True)
 class Sigmoid(Pointwise, Rounded):
     """An S-shaped curve, whose output has a fixed scale and zero point unless it `rounds_once`."""
+
+    is_approximated = True
 
     output_bits: ClassVar[int]  # fraction bits of an int8 output
     output_zero_point: ClassVar[int]
@@ -94,6 +97,7 @@ class Sigmoid(Pointwise, Rounded):
 @dataclass(frozen=True)
 class Logistic(Sigmoid):
     name = "LOGISTIC"
+    result_range = (0, 1)
     output_bits = 8
     output_zero_point = -128
     step_bits = 9
@@ -117,6 +121,7 @@ class Logistic(Sigmoid):
 @dataclass(frozen=True)
 class Tanh(Sigmoid):
     name = "TANH"
+    result_range = (-1, 1)
     output_bits = 7
     output_zero_point = 0
     step_bits = 8
@@ -160,6 +165,10 @@ class HardSwish(Pointwise):
         product = gate * _times(fine, to_output)
         steps = rounding_shift(np.sign(product) * (np.abs(product) >> 15), to_output.right_shifts)
         return saturated(steps + node.output.zero_point, node.output)
+
+    def float_error(self, node: Node, values: Sequence[Array], magnitudes: Sequence[Array]) -> Sequence[Array]:
+        """It is the input times a gate that has an absolute error."""
+        return [4 * (magnitudes[0] + np.abs(values[0]))]
 
 
 def logistic_samples() -> Array:

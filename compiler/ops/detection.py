@@ -113,6 +113,11 @@ class DetectionPostProcess(Operator):
                 kept.append(box)
         return kept
 
+    def float_error(self, node: Node, values: Sequence[Array], magnitudes: Sequence[Array]) -> Sequence[Array]:
+        """A corner is a difference, and the other outputs are copies."""
+        corners, *others = magnitudes
+        return [4 * corners.max(-1, keepdims=True) * np.ones(corners.shape), *map(np.zeros_like, others)]
+
 
 def _real(tensor: Tensor, values: Array) -> Array:
     if values.dtype == np.float32:

@@ -13,6 +13,8 @@ from microkiln.compiler.ops.fixed_point import bit_lengths, high_multiply, round
 from microkiln.compiler.ops.quantized import PLAIN, activated, is_quantized
 from microkiln.compiler.ops.series import reciprocal
 
+_POW_ERROR = 2e-5  # relative to the result
+
 
 @dataclass(frozen=True)
 class Div(Arithmetic):
@@ -63,6 +65,7 @@ class FloorMod(Binary):
 
     name = "FLOOR_MOD"
     dtypes = PLAIN
+    is_exact = True
 
     def combine(self, node: Node, values: Sequence[Array]) -> Array:
         _require_divisors(node, values[1])
@@ -80,6 +83,9 @@ class Pow(Binary):
         require_data(is_float or values[1].min() >= 0, node, "an integer exponent is negative")
         powers: Array = np.power(values[0].astype(np.float64) if is_float else values[0], values[1])
         return powers
+
+    def float_error(self, node: Node, values: Sequence[Array], magnitudes: Sequence[Array]) -> Sequence[Array]:
+        return [_POW_ERROR * 2**24 * magnitudes[0]]
 
 
 def _require_divisors(node: Node, divisors: Array) -> None:

@@ -1,6 +1,7 @@
 """Functions of one real number. TensorFlow Lite defines their quantised forms by tables made in float32."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
@@ -56,19 +57,27 @@ class Log(RealFunction):
     name = "LOG"
     dtypes = ("int8", "int16", "float32")
     function = np.log
+    is_approximated = True
 
     def sampled_at(self, node: Node, x: Array) -> Array:
         return np.where(x > 0, super().sampled_at(node, x), np.float32(-(2**15) * node.output.scale))
 
 
 @dataclass(frozen=True)
-class Sin(RealFunction):
+class Sinusoid(RealFunction):
+    def float_error(self, node: Node, values: Sequence[Array], magnitudes: Sequence[Array]) -> Sequence[Array]:
+        """Reducing the argument leaves an absolute error."""
+        return [4 * (magnitudes[0] + 1)]
+
+
+@dataclass(frozen=True)
+class Sin(Sinusoid):
     name = "SIN"
     function = np.sin
 
 
 @dataclass(frozen=True)
-class Cos(RealFunction):
+class Cos(Sinusoid):
     name = "COS"
     function = np.cos
 
@@ -77,6 +86,7 @@ class Cos(RealFunction):
 class Square(RealFunction):
     name = "SQUARE"
     function = np.square
+    result_range = (0, math.inf)
 
 
 @dataclass(frozen=True)
@@ -84,18 +94,21 @@ class Neg(RealFunction):
     name = "NEG"
     dtypes = PLAIN
     function = np.negative
+    is_exact = True
 
 
 @dataclass(frozen=True)
 class Floor(RealFunction):
     name = "FLOOR"
     function = np.floor
+    is_exact = True
 
 
 @dataclass(frozen=True)
 class Ceil(RealFunction):
     name = "CEIL"
     function = np.ceil
+    is_exact = True
 
 
 @dataclass(frozen=True)
@@ -104,12 +117,14 @@ class Round(RealFunction):
 
     name = "ROUND"
     function = np.rint
+    is_exact = True
 
 
 @dataclass(frozen=True)
 class Elu(RealFunction):
     name = "ELU"
     dtypes = ("int8", "float32")
+    is_approximated = True
 
     def real(self, x: Array) -> Array:
         return np.where(x < 0, np.expm1(x), x)
@@ -136,6 +151,10 @@ class Gelu(RealFunction):
         results: Array = 0.5 * x * gates
         return results
 
+    def float_error(self, node: Node, values: Sequence[Array], magnitudes: Sequence[Array]) -> Sequence[Array]:
+        """It is the input times a gate that has an absolute error."""
+        return [4 * (magnitudes[0] + np.abs(values[0]))]
+
 
 @dataclass(frozen=True)
 class Root(RealFunction):
@@ -152,6 +171,7 @@ class Root(RealFunction):
 class Sqrt(Root):
     name = "SQRT"
     function = np.sqrt
+    result_range = (0, math.inf)
 
     def apply(self, node: Node, centred: Array) -> Array:
         """LiteRT rounds down."""

@@ -21,6 +21,7 @@ class Gru(Operator):
     name = "GRU"
     arity = 6
     dtypes = ("float32",)
+    is_recurrent = True
 
     reset_after: bool = False  # whether the reset gate scales the recurrent sums, not the state that enters them
 
@@ -53,3 +54,6 @@ class Gru(Operator):
     def macs(self, node: Node) -> int:
         data, _, weights, recurrent, *_ = node.inputs
         return math.prod(data.shape[:2]) * (weights.type.size + recurrent.type.size)
+
+    def float_error(self, node: Node, values: Sequence[Array], magnitudes: Sequence[Array]) -> Sequence[Array]:
+        return [8 * (1 + each) for each in magnitudes]

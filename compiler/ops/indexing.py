@@ -7,20 +7,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.ir.graph import Node, Operator
+from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
 from microkiln.compiler.ops.checks import require, require_data, require_dtype
-from microkiln.compiler.ops.movement import MOVABLE, require_moved
+from microkiln.compiler.ops.movement import Move, require_moved
 
 _INDEX_TYPES = ("uint8", "int16", "int32", "int64")
 
 
 @dataclass(frozen=True)
-class Indexed(Operator):
+class Indexed(Move):
     """Reads its first input where its second says. An index out of range ends the run with MICROKILN_E_DATA."""
 
     arity = 2
-    dtypes = MOVABLE
+    index_inputs = 1
 
     @abstractmethod
     def bounds(self, inputs: Sequence[Tensor]) -> tuple[range, ...]:
@@ -114,12 +114,12 @@ class DynamicSlice(Indexed):
 
 
 @dataclass(frozen=True)
-class DynamicUpdateSlice(Operator):
+class DynamicUpdateSlice(Move):
     """The first input with the second written over it, where the third says or as near to that as fits."""
 
     name = "DYNAMIC_UPDATE_SLICE"
     arity = 3
-    dtypes = MOVABLE
+    index_inputs = 1
 
     def output_shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
         data, update, begin = inputs

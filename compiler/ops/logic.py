@@ -19,6 +19,7 @@ class Comparison(Binary):
     """8-bit operands are rounded to 256ths first, as in TensorFlow Lite. int16 ones get a finer common scale."""
 
     function: ClassVar[np.ufunc]
+    result_range = (0, 1)
 
     def check_types(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         require_one_dtype(roles(inputs), self.dtypes)
@@ -118,6 +119,7 @@ class SelectV2(Elementwise):
     name = "SELECT_V2"
     arity = 3
     dtypes = (*NUMBERS, "bool")
+    is_exact = True
 
     def check_types(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         require_dtype(inputs[0], "condition", ("bool",))
@@ -134,6 +136,7 @@ class Cast(Elementwise):
     name = "CAST"
     arity = 1
     dtypes = (*NUMBERS, "uint32", "bool")
+    is_exact = True
 
     def check_types(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         require_dtype(inputs[0], "input", self.dtypes)

@@ -30,6 +30,7 @@ class UnidirectionalSequenceLstm(Operator):
     name = "UNIDIRECTIONAL_SEQUENCE_LSTM"
     arity = 6
     dtypes = ("int8", "int16", "float32")
+    is_recurrent = True
 
     time_major: bool = False  # the data and the sequence have time first
     cell_clip: float = 0.0  # where above 0, the bound on the cell's magnitude
@@ -110,6 +111,9 @@ class UnidirectionalSequenceLstm(Operator):
         cell = keeping.apply(kept * cell).astype(np.int64) + admitting.apply(admitted * candidate)
         cell = cell.clip(*self.cell_range(cell_tensor)).astype(np.int16)
         return showing.apply(shown * _curve(Tanh(), cell, cell_power(cell_tensor))), cell
+
+    def float_error(self, node: Node, values: Sequence[Array], magnitudes: Sequence[Array]) -> Sequence[Array]:
+        return [8 * (1 + each) for each in magnitudes]
 
 
 def gate_scales(weights: Tensor) -> Array:

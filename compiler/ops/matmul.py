@@ -26,6 +26,7 @@ class BatchMatmul(Rounded):
     name = "BATCH_MATMUL"
     arity = 2
     dtypes = ("int8", "int16", "float32")
+    is_sum = True
 
     transpose_first: bool = False
     transpose_second: bool = False

@@ -35,3 +35,6 @@ class Mean(Sum):
         count = self.count(node.inputs[0])
         means: Array = sums / count if sums.dtype.kind == "f" else (sums - np.fmod(sums, count)) // count
         return means
+
+    def is_channelwise(self, node: Node) -> bool:
+        return len(node.inputs[0].shape) - 1 not in self.axes

@@ -2,13 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
+from typing import ClassVar
 
 import numpy as np
 
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
+from microkiln.compiler.ops.axes import permuted
 from microkiln.compiler.ops.checks import require, require_dtype
 from microkiln.compiler.ops.quantized import QUANTIZED
 
@@ -28,15 +30,29 @@ class Box:
 
 
 @dataclass(frozen=True)
-class Movement(Operator):
-    dtypes = MOVABLE
+class Move(Operator):
+    """The base of every operator that only copies stored values. None of them rescales."""
+
+    dtypes: ClassVar[tuple[str, ...]] = MOVABLE
+    moves_values = True
+    selects_values = True
+    is_exact = True
+
+    def check_types(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        require_moved(inputs, outputs[0])
+
+
+@dataclass(frozen=True)
+class Movement(Move):
+    """Copies a box of each input into the output."""
 
     @abstractmethod
     def boxes(self, inputs: Sequence[Tensor]) -> tuple[Box, ...]:
         """One for each input."""
 
-    def check_types(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        require_moved(inputs, outputs[0])
+    def is_identity(self, node: Node) -> bool:
+        (data,) = node.inputs
+        return self.boxes(node.inputs) == (Box.whole(data, (0,) * len(data.shape)),)
 
 
 @dataclass(frozen=True)
@@ -84,6 +100,9 @@ class Slice(Movement):
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
         return (np.asarray(values[0][np.ix_(*self.boxes(node.inputs)[0].source)]),)
 
+    def in_order(self, order: Shape) -> tuple[Operator, Shape]:
+        return Slice(*(permuted(each, order) for each in (self.begin, self.size, self.stride))), order
+
 
 @dataclass(frozen=True)
 class Pad(Movement):
@@ -117,6 +136,9 @@ class Pad(Movement):
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
         return (np.pad(values[0], list(zip(self.before, self.after, strict=True)), constant_values=self.value),)
 
+    def in_order(self, order: Shape) -> tuple[Operator, Shape]:
+        return replace(self, before=permuted(self.before, order), after=permuted(self.after, order)), order
+
 
 @dataclass(frozen=True)
 class Concatenation(Movement):
@@ -149,6 +171,9 @@ class Concatenation(Movement):
 
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
         return (np.concatenate(values, self.axis),)
+
+    def in_order(self, order: Shape) -> tuple[Operator, Shape]:
+        return Concatenation(order.index(self.axis)), order
 
 
 def with_size(shape: Shape, axis: int, size: int) -> Shape:

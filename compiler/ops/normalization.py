@@ -1,5 +1,6 @@
 """LOG_SOFTMAX and L2_NORMALIZATION, over the last axis."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -34,6 +35,7 @@ class Normalization(Operator):
 @dataclass(frozen=True)
 class LogSoftmax(Normalization):
     name = "LOG_SOFTMAX"
+    result_range = (-math.inf, 0)
 
     def check_types(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         super().check_types(inputs, outputs)
@@ -64,6 +66,9 @@ class LogSoftmax(Normalization):
         differences = np.where(counts, self.scaling(node).apply(below * counts) - logarithm, INT32_MIN)
         return (saturated(rounding_shift(differences, _ARGUMENT_BITS - 4) + node.output.zero_point, node.output),)
 
+    def float_error(self, node: Node, values: Sequence[Array], magnitudes: Sequence[Array]) -> Sequence[Array]:
+        return [4 + node.output.shape[-1] / 4 + (values[0].max(-1, keepdims=True) - values[0])]
+
 
 @dataclass(frozen=True)
 class L2Normalization(Normalization):
@@ -85,3 +90,6 @@ class L2Normalization(Normalization):
         if node.output.type.dtype == "uint8":
             return (saturated(roots.apply(data << 7) + 128, node.output),)
         return (saturated(Multipliers(roots.mantissas, roots.exponents + 7).apply(data), node.output),)
+
+    def term_count(self, node: Node) -> int:
+        return node.output.shape[-1]

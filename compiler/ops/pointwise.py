@@ -1,5 +1,6 @@
 """Functions of one value. On an 8-bit input each is a table; those here are made of straight lines."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -36,6 +37,7 @@ from microkiln.compiler.ops.quantized import (
 class Pointwise(Operator):
     arity = 1
     dtypes: ClassVar[tuple[str, ...]] = REAL
+    is_elementwise = True
 
     @abstractmethod
     def real(self, x: Array) -> Array:
@@ -102,13 +104,20 @@ class Rescaling(Pointwise, Rounded):
 
 
 @dataclass(frozen=True)
-class Relu(Rescaling):
+class Clamp(Rescaling):
+    is_clamp = True
+    selects_values = True
+    is_exact = True
+
+
+@dataclass(frozen=True)
+class Relu(Clamp):
     name = "RELU"
     activation = "relu"
 
 
 @dataclass(frozen=True)
-class Relu6(Rescaling):
+class Relu6(Clamp):
     """It rescales, as LiteRT does. TensorFlow Lite Micro ignores the output's scale, which is wrong."""
 
     name = "RELU6"
@@ -116,13 +125,13 @@ class Relu6(Rescaling):
 
 
 @dataclass(frozen=True)
-class ReluN1To1(Rescaling):
+class ReluN1To1(Clamp):
     name = "RELU_N1_TO_1"
     activation = "relu_n1_to_1"
 
 
 @dataclass(frozen=True)
-class Relu0To1(Rescaling):
+class Relu0To1(Clamp):
     name = "RELU_0_TO_1"
     activation = "relu_0_to_1"
 
@@ -131,6 +140,8 @@ class Relu0To1(Rescaling):
 class Abs(Rescaling):
     name = "ABS"
     dtypes = (*REAL, "int32")
+    result_range = (0, math.inf)
+    is_exact = True
 
     def real(self, x: Array) -> Array:
         magnitudes: Array = np.abs(x)
@@ -205,6 +216,7 @@ class Dequantize(Pointwise):
 
     name = "DEQUANTIZE"
     dtypes = (*QUANTIZED, "float16")
+    is_exact = True
 
     def check_types(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         (data,), (output,) = inputs, outputs

@@ -70,10 +70,16 @@ class Pool(Operator):
         )
         return sums, counts
 
+    def is_channelwise(self, node: Node) -> bool:
+        return True
+
 
 @dataclass(frozen=True)
 class MaxPool2D(Pool):
     name = "MAX_POOL_2D"
+    fuses_activation = True
+    selects_values = True
+    is_exact = True
 
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
         """NaN takes no part either."""
@@ -87,6 +93,8 @@ class AveragePool2D(Pool, Rounded):
     """If it `rounds_once` it may change the scale. Each sum is then made one of `common_count` values, and scaled."""
 
     name = "AVERAGE_POOL_2D"
+    fuses_activation = True
+    is_sum = True
 
     def counts(self, data: Tensor) -> tuple[Array, Array]:
         """How many rows lie under each row of windows, and how many columns under each column of them."""

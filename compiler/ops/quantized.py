@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -43,6 +43,16 @@ class Rounded(Operator):
 
 def rounds_once(op: Operator) -> bool:
     return isinstance(op, Rounded) and op.rounds_once
+
+
+def activation_of(op: Operator) -> Activation:
+    """An operator has a fused activation by having the attribute `activation`."""
+    return getattr(op, "activation", "none")
+
+
+def with_activation(op: Operator, activation: Activation) -> Operator:
+    """An operator that has no such field stays as it is."""
+    return replace(op, **dict.fromkeys(vars(op).keys() & {"activation"}, activation))
 
 
 def is_quantized(tensor: Tensor) -> bool:

@@ -19,6 +19,7 @@ class TopkV2(Operator):
     name = "TOPK_V2"
     arity = 1
     dtypes = NUMBERS
+    is_exact = True
 
     count: int
 

@@ -3,14 +3,15 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
+from microkiln.compiler.ops.axes import is_reshape, permuted
 from microkiln.compiler.ops.checks import require
-from microkiln.compiler.ops.movement import MOVABLE, require_moved
+from microkiln.compiler.ops.movement import Move
 
 
 @dataclass(frozen=True)
@@ -32,20 +33,20 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Rearrangement(Operator):
+class Rearrangement(Move):
     arity = 1
-    dtypes = MOVABLE
 
     @abstractmethod
     def reading(self, shape: Shape) -> Reading: ...
-
-    def check_types(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        require_moved(inputs, outputs[0])
 
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
         reading = self.reading(values[0].shape)
         seen = np.broadcast_to(values[0].reshape(reading.factors).transpose(reading.order), reading.counts)
         return (seen.copy().reshape(node.output.shape),)
+
+    def is_identity(self, node: Node) -> bool:
+        reading = self.reading(node.inputs[0].shape)
+        return is_reshape(reading.factors, reading.order)
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,9 @@ class Tile(Rearrangement):
     def reading(self, shape: Shape) -> Reading:
         counts = tuple(n for pair in zip(self.multiples, shape, strict=True) for n in pair)
         return Reading(tuple(n for size in shape for n in (1, size)), tuple(range(len(counts))), counts)
+
+    def in_order(self, order: Shape) -> tuple[Operator, Shape]:
+        return replace(self, multiples=permuted(self.multiples, order)), order
 
 
 @dataclass(frozen=True)

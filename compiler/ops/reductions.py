@@ -3,13 +3,14 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
+from microkiln.compiler.ops.axes import inverse
 from microkiln.compiler.ops.checks import (
     require,
     require_alike,
@@ -54,10 +55,18 @@ class Reduction(Operator):
         gathered = np.moveaxis(values[0], self.axes, range(-len(self.axes), 0)).reshape(-1, self.count(node.inputs[0]))
         return (self.reduce(node, gathered).astype(node.output.type.dtype).reshape(node.output.shape),)
 
+    def in_order(self, order: Shape) -> tuple[Operator, Shape]:
+        kept = [axis for axis in order if self.keep_dims or axis not in self.axes]
+        return replace(self, axes=tuple(sorted(map(order.index, self.axes)))), inverse(inverse(kept))
+
+    def rounds_by_order(self, node: Node) -> bool:
+        return node.output.type.dtype == "float32" and not self.is_exact
+
 
 @dataclass(frozen=True)
 class Sum(Reduction, Rounded):
     name = "SUM"
+    is_sum = True
 
     def check_types(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         (data,), (output,) = inputs, outputs
@@ -108,10 +117,17 @@ class ReduceProd(Reduction):
             products = stage.multipliers.apply_wide(products * factors)
         return stage.apply(products)
 
+    def rounds_by_order(self, node: Node) -> bool:
+        """A quantised product is rounded after each factor too."""
+        return True
+
 
 @dataclass(frozen=True)
 class ReduceExtremum(Reduction):
     """NaN takes no part."""
+
+    selects_values = True
+    is_exact = True
 
     def check_types(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         super().check_types(inputs, outputs)

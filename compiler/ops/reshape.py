@@ -4,17 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from microkiln.compiler.ir.graph import Node, Operator
+from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
 from microkiln.compiler.ops.checks import require
-from microkiln.compiler.ops.movement import MOVABLE
+from microkiln.compiler.ops.movement import Move
 
 
 @dataclass(frozen=True)
-class Reshape(Operator):
+class Reshape(Move):
     name = "RESHAPE"
     arity = 1
-    dtypes = MOVABLE
     is_view = True
 
     shape: Shape
@@ -32,6 +31,9 @@ class Reshape(Operator):
 
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
         return (values[0].reshape(self.shape),)
+
+    def is_channelwise(self, node: Node) -> bool:
+        return self.is_view and node.inputs[0].shape[-1:] == self.shape[-1:]
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,16 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor
+from microkiln.compiler.ops.axes import permuted
 from microkiln.compiler.ops.checks import require, require_alike, require_dtype, require_room
 from microkiln.compiler.ops.fixed_point import round_array
-from microkiln.compiler.ops.movement import MOVABLE, require_moved
+from microkiln.compiler.ops.movement import Move, require_moved
 from microkiln.compiler.ops.quantized import REAL, OutputStage, Rounded, is_quantized, largest_magnitude
 from microkiln.compiler.ops.window import MAX_STEP, Pair
 
@@ -19,19 +20,19 @@ ONE = 1 << 10  # in the fixed-point positions of a bilinear resize
 
 
 @dataclass(frozen=True)
-class Sampling(Operator):
+class Sampling(Move):
     arity = 1
-    dtypes = MOVABLE
 
     @abstractmethod
     def tables(self, shape: Shape) -> tuple[Array, ...]:
         """For each axis, the input position of each output position."""
 
-    def check_types(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        require_moved(inputs, outputs[0])
-
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
         return (values[0][np.ix_(*self.tables(values[0].shape))],)
+
+    def is_identity(self, node: Node) -> bool:
+        shape = node.inputs[0].shape
+        return all(map(np.array_equal, self.tables(shape), map(np.arange, shape)))
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,9 @@ class MirrorPad(Sampling):
             np.pad(np.arange(size), (before, after), "symmetric" if self.symmetric else "reflect")
             for size, before, after in zip(shape, self.before, self.after, strict=True)
         )
+
+    def in_order(self, order: Shape) -> tuple[Operator, Shape]:
+        return replace(self, before=permuted(self.before, order), after=permuted(self.after, order)), order
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,7 @@ class ResizeBilinear(Resize, Rounded):
 
     name = "RESIZE_BILINEAR"
     dtypes = REAL
+    is_sum = True
 
     def check_types(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         require_dtype(inputs[0], "input", self.dtypes)
@@ -185,6 +190,10 @@ class ResizeBilinear(Resize, Rounded):
         if is_fixed:
             total = (total + ONE**2 // 2 - (total < 0)) // ONE**2
         return (np.asarray(total + 0.5 if values[0].dtype == np.uint8 else total).astype(values[0].dtype),)
+
+    def term_count(self, node: Node) -> int:
+        """Its weights are differences of positions, so their error grows with the size of the image."""
+        return 4 * max(node.inputs[0].shape[1:3])
 
 
 def _between(positions: Array, one: int) -> Neighbours:

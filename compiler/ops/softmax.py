@@ -41,6 +41,7 @@ class Softmax(Rounded):
     name = "SOFTMAX"
     arity = 1
     dtypes = REAL
+    result_range = (0, 1)
 
     beta: float = 1.0
 
@@ -126,6 +127,10 @@ class Softmax(Rounded):
         bits = bit_lengths(total)
         inverse = interpolate(reciprocals, (((total << (31 - bits)) + 2**13) >> 14) - 3 * 2**15)
         return rounding_shift(terms * inverse, bits - 1).clip(0, 2**15 - 1).astype(np.int16)
+
+    def float_error(self, node: Node, values: Sequence[Array], magnitudes: Sequence[Array]) -> Sequence[Array]:
+        exponents = (values[0].max(-1, keepdims=True) - values[0]) * self.beta
+        return [(4 + node.output.shape[-1] / 4 + exponents) * magnitudes[0]]
 
 
 @cache

@@ -20,6 +20,7 @@ class AddN(Elementwise):
     name = "ADD_N"
     arity = None
     dtypes = ("int8", *PLAIN)
+    is_sum = True
 
     def check_types(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         require(inputs, "it has no input")
@@ -39,6 +40,7 @@ class Cumsum(Operator):
     name = "CUMSUM"
     arity = 1
     dtypes = ("int8", *PLAIN)
+    is_sum = True
 
     axis: int
     exclusive: bool = False  # each sum stops before its own place
@@ -61,6 +63,9 @@ class Cumsum(Operator):
             terms = np.concatenate([np.zeros_like(terms[:1]), terms[:-1]])
         sums = np.moveaxis(terms.cumsum(0, terms.dtype)[::order], 0, self.axis)
         return (sum_stage(node).apply(sums + first_term(node) << TERM_BITS) if is_quantized(node.output) else sums,)
+
+    def term_count(self, node: Node) -> int:
+        return node.output.shape[self.axis]
 
 
 def first_term(node: Node) -> int:

@@ -23,6 +23,7 @@ class Svdf(Operator):
     name = "SVDF"
     arity = 5
     dtypes = ("int8", "float32")
+    is_sum = True
 
     rank: int = 1
     activation: Activation = "none"  # in float32 only, as in TensorFlow Lite
@@ -88,6 +89,10 @@ class Svdf(Operator):
 
     def output_stage(self, node: Node) -> OutputStage:
         return OutputStage.of([_factor(node.inputs[1], node.inputs[3], node.outputs[0])], node.outputs[0])
+
+    def has_quantized_weights(self, node: Node) -> bool:
+        """A hybrid layer's weights are made floats as the file is read, and keep their scale as a mark."""
+        return node.inputs[2].type.quantization is not None
 
 
 def _factor(values: Tensor, weights: Tensor, result: Tensor) -> float:

@@ -1,43 +1,45 @@
 """Makes a clamp the fused activation of the operator before it."""
 
 import math
-from dataclasses import replace
 
 from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.ops import AveragePool2D, Maximum, MaxPool2D, Mul, Relu, Relu0To1, Relu6, ReluN1To1, Reshape
-from microkiln.compiler.ops.binary import Additive, Arithmetic, Extremum
-from microkiln.compiler.ops.convolution import Weighted
-from microkiln.compiler.ops.pointwise import Rescaling
-from microkiln.compiler.ops.pooling import Pool
-from microkiln.compiler.ops.quantized import Activation, activation_range, is_quantized, real_range
+from microkiln.compiler.ops import Maximum, Relu, Relu0To1, Relu6, ReluN1To1, Reshape
+from microkiln.compiler.ops.binary import Extremum
+from microkiln.compiler.ops.quantized import (
+    Activation,
+    activation_of,
+    activation_range,
+    is_quantized,
+    real_range,
+    with_activation,
+)
 from microkiln.compiler.passes.rewrite import rewrite
-from microkiln.compiler.passes.substitution import is_any, like
+from microkiln.compiler.passes.substitution import has_trait, is_any, like
 from microkiln.compiler.patterns import Match, is_constant, is_op
 
 Range = tuple[float, float]
 
 CLAMPS = Relu, Relu6, ReluN1To1, Relu0To1
 _FUSED: tuple[Activation, ...] = "none", "relu", "relu6", "relu_n1_to_1"
-_HOST = is_any((Weighted, Additive, Mul, MaxPool2D, AveragePool2D)).optional(is_op("RESHAPE"))
-_CLAMPED = is_any(CLAMPS, _HOST) | is_any(Extremum, _HOST, is_constant())
+_HOST = has_trait("fuses_activation").optional(is_op("RESHAPE"))
+_CLAMPED = has_trait("is_clamp", _HOST) | is_any(Extremum, _HOST, is_constant())
 
 
 @rewrite(_CLAMPED, opt_level=1)
 def fuse_activations(match: Match) -> list[Node] | None:
     """Where the clamp keeps the scale, and a fused activation has the very bounds that result."""
     host, *_, clamp = match.nodes
-    assert isinstance(host.op, Weighted | Arithmetic | Pool)
-    result, output = host.output, clamp.output
+    result, output, fused = host.output, clamp.output, activation_of(host.op)
     if not (is_quantized(result) or result.type.dtype == "float32") or clamp.inputs[0].shape != output.shape:
         return None
     scales = {tensor.type.quantization for tensor in (result, clamp.inputs[0], output)}
     if len(scales) > 1 or (bounds := _bounds(clamp)) is None:
         return None
-    wanted = tuple(min(max(end, bounds[0]), bounds[1]) for end in _range(host.op.activation, result))
-    if not (fitting := [name for name in (host.op.activation, *_FUSED) if _range(name, result) == wanted]):
+    wanted = tuple(min(max(end, bounds[0]), bounds[1]) for end in _range(fused, result))
+    if not (fitting := [name for name in (fused, *_FUSED) if _range(name, result) == wanted]):
         return None
-    op = replace(host.op, activation=fitting[0])
+    op = with_activation(host.op, fitting[0])
     if result.shape == output.shape:
         return [Node(op, host.inputs, (output,))]
     inner = like(output, result.shape)
@@ -46,8 +48,8 @@ def fuse_activations(match: Match) -> list[Node] | None:
 
 def known_range(tensor: Tensor, graph: Graph) -> Range:
     """What its stored values lie within. It is quantised, or float32."""
-    op = graph.producers[tensor].op if tensor in graph.producers else None
-    return _range(op.activation if isinstance(op, Weighted | Arithmetic | Pool | Rescaling) else "none", tensor)
+    node = graph.producers.get(tensor)
+    return _range(activation_of(node.op) if node and len(node.outputs) == 1 else "none", tensor)
 
 
 def _range(activation: Activation, tensor: Tensor) -> Range:
@@ -55,8 +57,8 @@ def _range(activation: Activation, tensor: Tensor) -> Range:
 
 
 def _bounds(clamp: Node) -> Range | None:
-    if isinstance(clamp.op, CLAMPS):
-        return _range(clamp.op.activation, clamp.output)
+    if clamp.op.is_clamp:
+        return _range(activation_of(clamp.op), clamp.output)
     if not is_quantized(clamp.output):
         return None  # unlike an activation, it would replace NaN
     values = clamp.inputs[1].values

@@ -97,12 +97,8 @@ def _mixes(node: Node) -> bool:
 
 
 def _keeps_apart(node: Node) -> bool:
-    """Whether each output channel comes of the same input channel alone."""
-    if not _is_int8(node) or node.inputs[0].shape[-1] != node.output.shape[-1]:
-        return False
-    if isinstance(node.op, ops.Mean):
-        return len(node.inputs[0].shape) - 1 not in node.op.axes
-    return isinstance(node.op, Pool | ops.DepthwiseConv2D) or type(node.op) is ops.Reshape
+    """Whether it passes each channel on by itself."""
+    return _is_int8(node) and node.inputs[0].shape[-1] == node.output.shape[-1] and node.op.is_channelwise(node)
 
 
 def _family(tensor: Tensor, graph: Graph) -> Iterator[Tensor]:
@@ -161,8 +157,8 @@ def _rebuilt(
         constants = _narrowed_weights(node, analysed[node], kept)
         if op.bias_fractions and node.output in kept:
             op = replace(op, bias_fractions=tuple(op.bias_fractions[channel] for channel in kept[node.output]))
-    elif isinstance(op, ops.Reshape):
-        op = replace(op, shape=output.shape)
+    elif op.is_view:
+        op = ops.Reshape(output.shape)
     return Node(op, (data, *constants), (output,), node.span)
 
 

@@ -5,11 +5,7 @@ import numpy as np
 from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.ops import Reshape, ResizeNearestNeighbor, Slice
 from microkiln.compiler.ops.indexing import Gather
-from microkiln.compiler.ops.movement import Box, Movement
-from microkiln.compiler.ops.rearrange import Rearrangement
-from microkiln.compiler.ops.resize import Sampling
 from microkiln.compiler.passes.base import graph_pass
-from microkiln.compiler.passes.orders import is_reshape
 from microkiln.compiler.passes.rewrite import rewrite
 from microkiln.compiler.passes.substitution import if_valid, is_planned, like, without_idle_nodes
 from microkiln.compiler.patterns import Match, is_constant, is_op, wildcard
@@ -23,15 +19,7 @@ def drop_idle_moves(graph: Graph) -> Graph:
 def _is_idle(node: Node) -> bool:
     if len(node.inputs) != 1 or len(node.outputs) != 1 or node.inputs[0].type.size != node.output.type.size:
         return False
-    op, (data,) = node.op, node.inputs
-    if isinstance(op, Movement):
-        return op.boxes(node.inputs) == (Box.whole(data, (0,) * len(data.shape)),)
-    if isinstance(op, Rearrangement):
-        reading = op.reading(data.shape)
-        return is_reshape(reading.factors, reading.order)
-    if isinstance(op, Sampling):
-        return all(map(np.array_equal, op.tables(data.shape), map(np.arange, data.shape)))
-    return False
+    return node.op.is_identity(node)
 
 
 @rewrite(is_op("GATHER")(wildcard(), is_constant()), opt_level=1)

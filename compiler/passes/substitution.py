@@ -16,6 +16,11 @@ def is_any(kinds: type | tuple[type, ...], *inputs: Expression) -> Expression:
     return Either(tuple(OperatorCall(name, inputs or None) for name, op in OPERATORS.items() if issubclass(op, kinds)))
 
 
+def has_trait(trait: str, *inputs: Expression) -> Expression:
+    """Matches the built-in operators for which that class variable is true."""
+    return Either(tuple(OperatorCall(name, inputs or None) for name, op in OPERATORS.items() if getattr(op, trait)))
+
+
 def like(tensor: Tensor, shape: Shape) -> Tensor:
     """A new tensor for the same values in the same order."""
     return Tensor(tensor.name, replace(tensor.type, shape=shape), origin=tensor.origin)

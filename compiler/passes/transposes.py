@@ -9,13 +9,13 @@ from functools import partial
 
 import numpy as np
 
-from microkiln.compiler.ir.graph import Derivation, Graph, Node, Span
+from microkiln.compiler.ir.graph import Derivation, Graph, Node, Operator, Span
 from microkiln.compiler.ir.tensor import Shape, Tensor
 from microkiln.compiler.ops import FullyConnected, Reshape
+from microkiln.compiler.ops.axes import inverse, is_reshape, order_after_reshape, permuted
 from microkiln.compiler.ops.pointwise import Pointwise
 from microkiln.compiler.ops.rearrange import Transpose
 from microkiln.compiler.passes.base import graph_pass
-from microkiln.compiler.passes.orders import in_order, inverse, is_reshape, order_after_reshape, permuted
 from microkiln.compiler.passes.substitution import derived, is_planned, like, pruned
 
 _NHWC = 0, 2, 3, 1
@@ -133,7 +133,7 @@ class _Sinker:
         if not waiting:
             return False
         held = self.pending[max(waiting, key=lambda tensor: tensor.type.size)]
-        if (found := in_order(node, held.order, self.reorder_floats)) is None:
+        if (found := _in_order(node, held.order, self.reorder_floats)) is None:
             return False
         for tensor in node.inputs:
             shape = (1,) * (rank - len(tensor.shape)) + tensor.shape
@@ -191,10 +191,14 @@ class _Sinker:
         return True
 
 
+def _in_order(node: Node, order: Shape, reorder_floats: bool) -> tuple[Operator, Shape] | None:
+    return node.op.in_order(order) if reorder_floats or not node.op.rounds_by_order(node) else None
+
+
 def _can_wait(node: Node) -> bool:
     """Whether a transpose might pass it."""
     order = tuple(range(len(node.inputs[0].shape)))
-    return isinstance(node.op, Transpose) or node.op.is_view or in_order(node, order, reorder_floats=True) is not None
+    return isinstance(node.op, Transpose) or node.op.is_view or node.op.in_order(order) is not None
 
 
 def _has_one_scale(tensor: Tensor) -> bool:
@@ -214,7 +218,7 @@ def _raised(graph: Graph) -> Graph:
             continue
         (data,), order = maker.inputs, move.op.order
         grows = data.type.nbytes < maker.output.type.nbytes and len(data.shape) == len(order) and _has_one_scale(data)
-        if grows and (found := in_order(maker, order, reorder_floats=False)):
+        if grows and (found := _in_order(maker, order, reorder_floats=False)):
             new[maker] = replace(move, inputs=(data,), outputs=(_reordered(data, order),))
             new[node] = Node(found[0], new[maker].outputs, move.outputs, maker.span)
     return replace(graph, nodes=tuple(new.get(node, node) for node in graph.nodes))

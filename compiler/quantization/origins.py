@@ -6,8 +6,8 @@ from dataclasses import replace
 from microkiln.compiler import ops
 from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.ir.tensor import Origin, Tensor
+from microkiln.compiler.ops.axes import inverse
 from microkiln.compiler.ops.rearrange import Transpose
-from microkiln.compiler.passes.orders import inverse
 from microkiln.compiler.passes.substitution import with_tensors
 
 

@@ -15,7 +15,7 @@ from microkiln.compiler.ops.division import Div, FloorDiv, FloorMod, Pow
 from microkiln.compiler.ops.fixed_point import Multipliers
 from microkiln.compiler.ops.functions import Gelu
 from microkiln.compiler.ops.logic import Comparison
-from microkiln.compiler.ops.quantized import OutputStage, is_quantized, real_range, rounds_once
+from microkiln.compiler.ops.quantized import OutputStage, activation_of, is_quantized, real_range, rounds_once
 from microkiln.compiler.ops.reductions import ends
 from microkiln.compiler.ops.sums import TERM_BITS, AddN, sum_stage
 from microkiln.templates import Template
@@ -92,7 +92,7 @@ def _formula(node: Node) -> Function:
         return maths.routine("widen_half")
     if output.type.dtype == "float32" and name in maths.NAMES:
         return maths.routine("approximate_gelu" if op == Gelu(approximate=True) else name)
-    bounds = real_range(getattr(op, "activation", "none"))
+    bounds = real_range(activation_of(op))
     template = _scaled(node) or _Formula(op, node.inputs, output, bounds, ends(output.type.dtype))
     return Function.of(f"{name}_formula", template)
 

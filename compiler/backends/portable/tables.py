@@ -15,7 +15,7 @@ from microkiln.compiler.interface.kernel import Kernel
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.ir.tensor import Array, Tensor
-from microkiln.compiler.ops.binary import Elementwise, Extremum
+from microkiln.compiler.ops.binary import Extremum
 from microkiln.compiler.ops.logic import Cast, Comparison
 from microkiln.compiler.ops.pointwise import Pointwise, is_per_channel
 from microkiln.compiler.patterns import Pattern
@@ -70,7 +70,7 @@ def _webs(output: Tensor, graph: Graph) -> Iterator[tuple[list[Node], Tensor]]:
 
 
 def _is_by_value(node: Node, output: Tensor) -> bool:
-    return isinstance(node.op, Pointwise | Elementwise) and all(
+    return node.op.is_elementwise and all(
         tensor.type.size == (1 if tensor.is_constant else output.type.size) and not is_per_channel(tensor)
         for tensor in (*node.inputs, *node.outputs)
     )

@@ -97,6 +97,11 @@ class Fourier(Signal):
         low, high = _divided(bins[:, indices], 2), _divided(_conjugate(bins[:, self.points - indices]), 2)
         return indices, low + high, _turned(low - high, self.split_twiddles(bins.dtype.name))
 
+    def float_error(self, node: Node, values: Sequence[Array], magnitudes: Sequence[Array]) -> Sequence[Array]:
+        """Every result is made of the whole frame."""
+        (own,) = magnitudes
+        return [2 * math.log2(self.fft_length) * np.sqrt(np.square(own).mean(-1, keepdims=True)) + 2 * own]
+
 
 @dataclass(frozen=True)
 class SignalRfft(Fourier):
