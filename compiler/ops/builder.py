@@ -1,4 +1,8 @@
-"""Writes nodes, and computes at once those whose inputs are all constant."""
+"""Writes nodes, and computes at once those whose inputs are all constant.
+
+A float constant that was dequantised keeps its scales as its `quantization`, so that `compiler/quantization/` can
+recover its integers.
+"""
 
 import math
 from collections.abc import Sequence
@@ -21,12 +25,12 @@ from microkiln.compiler.ops.resize import Sampling
 
 MOVES = Reshape, Movement, Rearrangement, Sampling, Indexed
 MAX_VALUES = 2**26
-MAX_CONSTANT_VALUES = 2**24  # of a computed one, which passes through several copies of 64 bits
+MAX_CONSTANT_VALUES = 2**24  # lower, since folding a constant makes several 64-bit copies of it
 
 
 @dataclass
 class Builder:
-    """A float constant that was quantised keeps its scales as its `quantization`, for `integers` to find."""
+    """Appends verified nodes to `nodes`. Each gets the current `span`, and its outputs the current `name`."""
 
     name: str = ""
     span: Span = frozenset()
@@ -36,7 +40,7 @@ class Builder:
     def apply(
         self, op: Operator, *operands: Tensor | float, dtype: str = "", quantization: Quantization | None = None
     ) -> Tensor:
-        """Numbers get the type of the last tensor. The result has that of the first, and its scale, unless told."""
+        """A number takes the last tensor's type. By default the result takes the first tensor's type and scale."""
         tensors = [each for each in operands if isinstance(each, Tensor)]
         inputs = tuple(
             each if isinstance(each, Tensor) else self.constant(each, tensors[-1].type.dtype) for each in operands
@@ -57,7 +61,7 @@ class Builder:
         return output
 
     def apply_several(self, op: Operator, inputs: Sequence[Tensor], dtypes: Sequence[str]) -> Sequence[Tensor]:
-        """For an operator with several results."""
+        """Like `apply`, for an operator with several results. It is never folded."""
         types = map(TensorType, dtypes, op.output_shapes(inputs))
         self.nodes.append(Node(op, tuple(inputs), tuple(Tensor(self.name, each) for each in types), self.span))
         for tensor in self.nodes[-1].outputs:
@@ -111,7 +115,7 @@ def require_size(shape: Sequence[int], most: int = MAX_VALUES) -> None:
 
 
 def scales_of(constant: Tensor) -> Array:
-    """One for each value."""
+    """The scale of each of its values."""
     given = constant.quantization
     shape = [-1 if axis == given.axis else 1 for axis in range(len(constant.shape))]
     return np.broadcast_to(np.array(given.scales, np.float32).reshape(shape), constant.shape)
@@ -127,6 +131,7 @@ def as_quantization(scales: Array) -> Quantization | None:
 
 
 def without_scales(tensor: Tensor) -> Tensor:
+    """A dequantised constant as a plain float one. Any other tensor stays as it is."""
     is_marked = tensor.is_constant and tensor.type.dtype == "float32" and tensor.type.quantization
     return Tensor.constant(tensor.name, tensor.values) if is_marked else tensor
 

@@ -1,4 +1,4 @@
-"""A layer's real bias in the units of its integer sums, between two of which it may lie."""
+"""Converts a float bias to the units of a layer's accumulators, keeping a fraction where rounding would show."""
 
 from dataclasses import replace
 from itertools import product
@@ -9,17 +9,17 @@ from microkiln.compiler.ir.graph import InvalidNode
 from microkiln.compiler.ir.tensor import Array, Quantization, Tensor
 from microkiln.compiler.ops.fixed_point import FRACTION_BITS
 
-# The error of a bias in the output's steps, on average over the channels, is the share of values that it changes.
-# These are the bits of fraction to try, each with the error that it may leave.
+# Each try is a count of fraction bits and the error that it may leave. The error is in steps of the output, averaged
+# over the channels, so it is also the share of output values that change.
 _TRIES = (0, 5e-5), (FRACTION_BITS, 5e-5)
-_INT16_TRIES = (0, 1e-3), (0, 1e-2)  # the first is about the error of float32 itself
-_MAX_COMPARED = 1024  # channels, beyond which some step is sure to move
+_INT16_TRIES = (0, 1e-3), (0, 1e-2)  # the first limit is about float32's own error
+_MAX_COMPARED = 1024  # with more channels than this, rounding the biases is sure to change some output
 
 
 def integer_bias(
     data: Tensor, weights: Tensor, bias: Array, output: Quantization
 ) -> tuple[Tensor, Array, tuple[int, ...]]:
-    """The weights, the bias's whole part, and its fractions if it needs any.
+    """Returns the weights, the bias's whole part, and its fractions if it needs any.
 
     Small weights are first multiplied by a gain, which makes the units finer at no cost.
     """
@@ -40,9 +40,10 @@ def integer_bias(
 
 
 def _is_near(bias: Array, rounded: Array, data: Tensor, units: Array, output: Quantization, limit: float) -> bool:
-    """Either the error is small, or the sums are so few that it takes none of them to another step."""
+    """Whether the error is within the limit, or changes the output for no value of the accumulator."""
     (step,), (zero_point,) = output.scales, output.zero_points
-    error = np.mean((np.abs(rounded - bias) - np.abs(bias) * 2**-23).clip(0)) / step  # beyond the bias's last bit
+    # The bias is a float32, so an error within its last bit does not count.
+    error = np.mean((np.abs(rounded - bias) - np.abs(bias) * 2**-23).clip(0)) / step
     if data.type.dtype == "int16" or error <= limit or bias.size > _MAX_COMPARED:
         return bool(error <= limit)
     edges = (np.arange(255)[:, None] + np.iinfo(data.type.dtype).min + 0.5 - zero_point) * step

@@ -18,7 +18,7 @@ _ERF_SERIES = 1.4185238e-7, -5.668478e-6, 8.763734e-5, -6.197847e-4, -1.9183078e
 
 @dataclass(frozen=True)
 class Erf(functions.RealFunction):
-    """It lasts only until it is found to be part of a GELU or of a table, or else is expanded."""
+    """No graph holds one after `convert_qdq`."""
 
     name = "ERF"
     function = np.vectorize(math.erf, otypes=[np.float64])
@@ -37,7 +37,7 @@ class Erfc(Erf):
     function = np.vectorize(math.erfc, otypes=[np.float64])
 
     def expand(self, builder: Builder, data: Tensor) -> Tensor:
-        """It is 2 gelu(u) / u at u = -x sqrt 2, which is kept finite and clear of 0."""
+        """erfc(x) is 2 gelu(u) / u for u = -x sqrt 2. The formula keeps u finite and away from 0."""
         scaled = builder.apply(ops.Mul(), data, -math.sqrt(2))
         scaled = builder.apply(ops.Minimum(), 20, builder.apply(ops.Maximum(), -20, scaled))
         is_tiny = builder.apply(logic.Less(), builder.apply(ops.Abs(), scaled), 1e-9, dtype="bool")

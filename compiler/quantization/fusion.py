@@ -18,8 +18,8 @@ from microkiln.compiler.quantization.erf import Erf
 
 _LINEAR = ops.Add, ops.Sub, ops.Mul, Div
 _SMOOTH = *_LINEAR, Neg
-MAX_SPAN = 64  # source operators that become one, each step of which copies the list of them
-_GELU_NODES = 32  # that are looked at for one
+MAX_SPAN = 64  # limits the source operators in one fused node, since each fusion copies their set
+_GELU_NODES = 32  # how many nodes are searched for each GELU
 _PROBES = np.linspace(-8, 8, 65, dtype=np.float32)
 
 
@@ -28,7 +28,7 @@ def fused(graph: Graph, allowance: limits.Allowance) -> Graph:
 
 
 def on_samples(node: Node, samples: Mapping[Tensor, Array]) -> Array | None:
-    """An elementwise node's results, if each input has samples or is a single constant."""
+    """Evaluates an elementwise node on sample values, if each input has some or is a single constant."""
     operands = [
         each.values.ravel() if each.is_constant and each.type.size == 1 else samples.get(each) for each in node.inputs
     ]
@@ -42,17 +42,16 @@ def on_samples(node: Node, samples: Mapping[Tensor, Array]) -> Array | None:
 def _with_gelus(graph: Graph) -> Graph:
     """Exporters order the factors of x / 2 * (1 + erf(x / sqrt 2)) in several ways, so it is known by its values."""
     found: dict[Node, Node] = {}
-    order = {node: position for position, node in enumerate(graph.nodes)}
     for erf in (node for node in graph.nodes if isinstance(node.op, Erf)):
         first = erf
         for _ in range(2):  # the argument is scaled, and perhaps negated
             first = graph.producers.get(_variable(first) or erf.output, first)
             if isinstance(first.op, _SMOOTH) and (source := _variable(first)):
-                found |= _gelus_of(source, erf, _following(source, graph, order))
+                found |= _gelus_of(source, erf, _following(source, graph))
     return replace(graph, nodes=tuple(found.get(node, node) for node in graph.nodes))
 
 
-def _following(source: Tensor, graph: Graph, order: Mapping[Node, int]) -> list[Node]:
+def _following(source: Tensor, graph: Graph) -> list[Node]:
     """The nearest nodes that could make a GELU of it, in the graph's order."""
     found: dict[Node, None] = {}
     tensors = [source]
@@ -61,7 +60,7 @@ def _following(source: Tensor, graph: Graph, order: Mapping[Node, int]) -> list[
             if isinstance(node.op, (*_SMOOTH, Erf)) and node not in found and len(found) < _GELU_NODES:
                 found[node] = None
                 tensors.append(node.output)
-    return sorted(found, key=order.__getitem__)
+    return sorted(found, key=graph.positions.__getitem__)
 
 
 def _gelus_of(source: Tensor, erf: Node, nodes: Sequence[Node]) -> dict[Node, Node]:
@@ -76,12 +75,13 @@ def _gelus_of(source: Tensor, erf: Node, nodes: Sequence[Node]) -> dict[Node, No
 
 
 def _variable(node: Node) -> Tensor | None:
+    """The first input that is not a constant."""
     return next((tensor for tensor in node.inputs if not tensor.is_constant), None)
 
 
 def _with_affine_maps_folded(graph: Graph, allowance: limits.Allowance) -> Graph:
-    """A constant factor or term for each channel, as of a bias or a batch normalisation, joins the layer before it."""
-    layers: dict[Tensor, Node] = {}  # by the tensor that is their result, perhaps reshaped
+    """Folds a constant factor or term per channel, such as a batch normalisation, into the layer before it."""
+    layers: dict[Tensor, Node] = {}  # maps a layer's result, or a reshape of it, to the layer
     nodes: list[Node] = []
     for node in graph.nodes:
         data = _variable(node)

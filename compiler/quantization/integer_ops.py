@@ -24,80 +24,48 @@ from microkiln.compiler.ops.quantized import Rounded, is_quantized
 from microkiln.compiler.ops.reductions import Sum
 from microkiln.compiler.ops.resize import ResizeBilinear
 from microkiln.compiler.quantization.biases import integer_bias
+from microkiln.compiler.quantization.formats import Format, dequantized, format_of, quantized, signed, unsigned
 from microkiln.compiler.quantization.weights import filter_scales, fits_int8, symmetric, whole_steps
 
-Format = tuple[str, Quantization]
-
-Paired = Additive | ops.Mul | Prelu | BatchMatmul
+TwoOperands = Additive | ops.Mul | Prelu | BatchMatmul
 R = TypeVar("R", bound=Rounded)
 
-_MAX_ADDEND = 64  # steps of a sum, in one of an operand
-_MAX_CHANNELS = 4096  # that a constant may become, each of which takes some 16 bytes
-
-
-def format_of(tensor: Tensor) -> Format:
-    return tensor.type.dtype, tensor.quantization
-
-
-def _shifted(given: Format, source: str, target: str, by: int) -> Format:
-    dtype, quantization = given
-    return (
-        (target, Quantization(quantization.scales, (quantization.zero_points[0] + by,))) if dtype == source else given
-    )
-
-
-def signed(given: Format) -> Format:
-    return _shifted(given, "uint8", "int8", -128)
-
-
-def _unsigned(given: Format) -> Format:
-    return _shifted(given, "int8", "uint8", 128)
-
-
-def stored(values: Array, wanted: Format) -> Array:
-    """As QuantizeLinear rounds."""
-    limits, (scale,), (zero_point,) = np.iinfo(wanted[0]), wanted[1].scales, wanted[1].zero_points
-    with np.errstate(all="ignore"):
-        steps = np.rint(values.astype(np.float32) / np.float32(scale)) + zero_point
-    return np.asarray(np.fmin(np.fmax(steps, limits.min), limits.max)).astype(limits.dtype)
-
-
-def reals(values: Array, tensor: Tensor) -> Array:
-    return np.asarray((values.astype(np.int64) - tensor.zero_point) * tensor.scale, np.float32)
+_MAX_ADDEND = 64  # the largest ratio of an operand's scale to the output's at which a sum still rounds well
+_MAX_CHANNELS = 4096  # limits the depthwise convolution for a float constant, which takes some 16 bytes a channel
 
 
 def _once(op: R) -> R:
     return replace(op, rounds_once=True)
 
 
-class Integers(Builder):
+class IntegerBuilder(Builder):
     def __init__(self) -> None:
         super().__init__()
-        self._others: dict[tuple[Tensor, Format], Tensor] = {}
+        self._requantized: dict[tuple[Tensor, Format], Tensor] = {}
 
     def into(self, target: Format, op: Operator, *inputs: Tensor) -> Tensor:
         return self.apply(op, *inputs, dtype=target[0], quantization=target[1])
 
     def requantized(self, tensor: Tensor, wanted: Format) -> Tensor:
-        """A change between int8 and uint8 loses nothing, so the way back is the tensor itself."""
+        """Each conversion is made once. One between int8 and uint8 loses nothing, so its inverse needs no node."""
         given = format_of(tensor) if tensor.type.quantization else None
         if given == wanted:
             return tensor
-        if (tensor, wanted) not in self._others:
-            result = self._others[tensor, wanted] = self.rescaled(ops.Quantize(), tensor, wanted)
+        if (tensor, wanted) not in self._requantized:
+            result = self._requantized[tensor, wanted] = self.rescaled(ops.Quantize(), tensor, wanted)
             if given and signed(given) == signed(wanted):
-                self._others[result, given] = tensor
-        return self._others[tensor, wanted]
+                self._requantized[result, given] = tensor
+        return self._requantized[tensor, wanted]
 
     def rescaled(self, op: Rescaling, data: Tensor, target: Format) -> Tensor:
-        """The plainest operator that gives ONNX's result for every value. Only a table can take ties to even."""
+        """Picks the cheapest operator that rounds every value correctly. Only a table can round ties to even."""
         if not is_quantized(data):
             return self.into(target, _once(op), data)
         if data.type.dtype == "int16":
             keeps_steps = data.scale == target[1].scales[0] and not isinstance(op, ops.LeakyRelu)
             return self.into(target, op if keeps_steps else _once(op), data)
         values = np.arange(256) + np.iinfo(data.type.dtype).min
-        wanted = stored(op.real(reals(values, data)), target)
+        wanted = quantized(op.real(dequantized(values, data)), target)
         for choice in (op, _once(op)):
             node = Node(choice, (data,), (Tensor(self.name, TensorType(target[0], data.shape, target[1])),))
             with suppress(InvalidNode):
@@ -120,6 +88,7 @@ class Integers(Builder):
         return self.constant(steps + zero_point, dtype, Quantization.per_tensor(scale, zero_point))
 
     def computed(self, node: Node, inputs: Sequence[Tensor], target: Format) -> Tensor:
+        """The integer form of a float node, on integer activations and float constants."""
         op, data = node.op, next(tensor for tensor in inputs if not tensor.is_constant)
         if isinstance(op, Weighted):
             return self._weighted(op, inputs, target)
@@ -127,8 +96,8 @@ class Integers(Builder):
             return self.rescaled(op, data, target)
         if isinstance(op, Sum | ops.Softmax | ops.Logistic | ops.Tanh):
             return self.into(target, _once(op), data)
-        if isinstance(op, Paired):
-            return self._paired(op, inputs, data, target)
+        if isinstance(op, TwoOperands):
+            return self._binary(op, inputs, data, target)
         if isinstance(op, ops.AveragePool2D):
             return self._averaged(op, data, target)
         if isinstance(op, ResizeBilinear):
@@ -147,7 +116,7 @@ class Integers(Builder):
         weights = self.constant(values, quantization=Quantization.per_tensor(share, 0))
         return self._weighted(ops.DepthwiseConv2D(stride=op.stride), [data, weights, self.filled([depth])], target)
 
-    def _paired(self, op: Paired, inputs: Sequence[Tensor], data: Tensor, target: Format) -> Tensor:
+    def _binary(self, op: TwoOperands, inputs: Sequence[Tensor], data: Tensor, target: Format) -> Tensor:
         try:
             operands = [self._operand(each, data.type.dtype) if each.is_constant else each for each in inputs]
         except InvalidNode:
@@ -159,14 +128,14 @@ class Integers(Builder):
         return self.into(target, op, *operands)
 
     def _operand(self, constant: Tensor, dtype: str) -> Tensor:
-        """One that was never quantised may still be, as a mask of zeros and ones is."""
+        """A constant that was never quantised may still fit integers exactly, as a mask of zeros and ones does."""
         largest = float(np.abs(constant.values).max())
         if not constant.type.quantization and np.isin(np.abs(constant.values), (0, largest)).all():
             scale = largest / 2 ** (np.iinfo(dtype).bits - 2) or 1.0
             constant = self.constant(constant.values, quantization=Quantization.per_tensor(scale, 0))
         return self.exactly(constant, dtype)
 
-    def _with_floats(self, op: Paired, inputs: Sequence[Tensor], target: Format) -> Tensor:
+    def _with_floats(self, op: TwoOperands, inputs: Sequence[Tensor], target: Format) -> Tensor:
         """An operand that no integers can hold becomes the scales or the biases of a depthwise convolution."""
         (data, constant), is_first = sorted(inputs, key=lambda each: each.is_constant), inputs[0].is_constant
         require(
@@ -182,7 +151,7 @@ class Integers(Builder):
             return self._affine(data, np.full_like(values, factor), terms, target)
         if isinstance(op, ops.Mul):
             return self._affine(data, values, 0 * values, target)
-        # One of the parts above and below 0 is 0, so their sum is exact.
+        # PRELU is a positive part plus a negative part. One of the two is always 0, so their sum is exact.
         below = self.apply(ops.Minimum(), data, self.constant([data.zero_point], *format_of(data)))
         parts = self.rescaled(ops.Relu(), data, target), self._affine(below, values, 0 * values, target)
         return self.into(target, ops.Add(), *parts)
@@ -204,8 +173,8 @@ class Integers(Builder):
             return self._biased(op, data, symmetric(op, weights), bias, target)
         # Only the uint8 kernels take weights with a zero point.
         require((scales == weights.scale).all(), "its weights have a scale and a zero point for each channel")
-        data = self.requantized(data, _unsigned(format_of(data)))
-        return self.requantized(self._biased(op, data, self.exactly(weights, "uint8"), bias, _unsigned(target)), target)
+        data = self.requantized(data, unsigned(format_of(data)))
+        return self.requantized(self._biased(op, data, self.exactly(weights, "uint8"), bias, unsigned(target)), target)
 
     def _biased(self, op: Weighted, data: Tensor, weights: Tensor, bias: Tensor, target: Format) -> Tensor:
         weights, terms, fractions = integer_bias(data, weights, bias.values.ravel(), target[1])

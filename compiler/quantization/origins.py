@@ -12,13 +12,16 @@ from microkiln.compiler.passes.substitution import with_tensors
 
 
 def with_origins_spread(graph: Graph, rounded: Collection[Tensor] = ()) -> Graph:
-    """Across the nodes that lose nothing, before any are dropped. The `rounded` floats hold their values no longer."""
+    """Copies origins both ways across lossless nodes, so that they survive when such nodes are dropped.
+
+    The `rounded` floats lose their origins, as does all that is computed from them until it is quantised.
+    """
     origins, lost = {t: t.origin for node in graph.nodes for t in (*node.inputs, *node.outputs) if t.origin}, {*rounded}
     for node in graph.nodes:
         if not (isinstance(node.op, ops.Quantize) or lost.isdisjoint(node.inputs)):
             lost.update(node.outputs)
     known = {tensor: origin for tensor, origin in origins.items() if tensor not in lost}
-    steps, own = [node for node in graph.nodes if _loses_nothing(node) and node.output not in lost], set(known)
+    steps, own = [node for node in graph.nodes if _is_lossless(node) and node.output not in lost], set(known)
     for node in reversed(steps):
         if node.output in known and node.inputs[0] not in own:
             known[node.inputs[0]] = _carried(known[node.output], node, node.output, node.inputs[0])
@@ -28,7 +31,7 @@ def with_origins_spread(graph: Graph, rounded: Collection[Tensor] = ()) -> Graph
     return with_given_origins(graph, dict.fromkeys(lost) | known)
 
 
-def _loses_nothing(node: Node) -> bool:
+def _is_lossless(node: Node) -> bool:
     if len(node.inputs) != 1 or node.inputs[0].is_constant:
         return False
     if not isinstance(node.op, ops.Quantize):
@@ -39,7 +42,7 @@ def _loses_nothing(node: Node) -> bool:
 
 
 def _carried(origin: Origin, node: Node, source: Tensor, target: Tensor) -> Origin:
-    """From one side of such a node to the other."""
+    """The origin of `target`, given that of `source` on the other side of a lossless node."""
     if isinstance(node.op, Transpose):
         return origin.transposed(source.shape, node.op.order if target is node.output else inverse(node.op.order))
     if isinstance(node.op, ops.Quantize):

@@ -1,4 +1,4 @@
-"""Turns the float operators between dequantisations and quantisations into integer ones. The rest stay float."""
+"""Walks a QDQ graph, and decides for each float operator whether it becomes an integer one, a table or neither."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,65 +18,66 @@ from microkiln.compiler.ops.quantized import is_quantized
 from microkiln.compiler.ops.reductions import Position, ReduceExtremum
 from microkiln.compiler.passes.activations import CLAMPS
 from microkiln.compiler.passes.substitution import pruned
+from microkiln.compiler.quantization.formats import Format, dequantized, format_of, quantized, signed
 from microkiln.compiler.quantization.fusion import MAX_SPAN, on_samples
-from microkiln.compiler.quantization.integer_ops import Format, Integers, format_of, reals, signed, stored
+from microkiln.compiler.quantization.integer_ops import IntegerBuilder
 from microkiln.compiler.quantization.origins import with_origins_spread
 
 # Each result of these is one of the inputs' values or a constant, so it is the same to quantise before or after.
-_CHOOSING = *MOVES, *CLAMPS, ops.MaxPool2D, ops.Minimum, ops.Maximum, ReduceExtremum
+_SELECTING = *MOVES, *CLAMPS, ops.MaxPool2D, ops.Minimum, ops.Maximum, ReduceExtremum
 
 
 def in_integers(graph: Graph) -> Graph:
-    walker, targets = _Walker(), _targets(graph)
+    converter, targets = _Converter(), _targets(graph)
     for node in graph.nodes:
-        walker.visit(node, targets.get(node.outputs[0]))
-    # Such a float is now made from its twin, which is rounded already.
+        converter.visit(node, targets.get(node.outputs[0]))
+    # These floats are now dequantised from their rounded twins, so they no longer hold the model's own values.
     twinned = (
         node.output
         for node in graph.nodes
-        if node.outputs[0] in walker.twins and not isinstance(node.op, ops.Dequantize)
+        if node.outputs[0] in converter.twins and not isinstance(node.op, ops.Dequantize)
     )
     rounded = [tensor for tensor in twinned if tensor.type.dtype == "float32" and targets.get(tensor)]
-    return pruned(with_origins_spread(replace(graph, nodes=tuple(walker.nodes)), rounded))
+    return pruned(with_origins_spread(replace(graph, nodes=tuple(converter.nodes)), rounded))
 
 
 def _targets(graph: Graph) -> dict[Tensor, Format | None]:
-    """How a float tensor ends up quantised, where all its readers agree on that."""
+    """The format that each float tensor ends up quantised to, where all its readers agree on one."""
     targets: dict[Tensor, Format | None] = dict.fromkeys(graph.results)
     for node in reversed(graph.nodes):
-        wanted = targets.get(node.outputs[0]) if isinstance(node.op, _CHOOSING) else None
+        wanted = targets.get(node.outputs[0]) if isinstance(node.op, _SELECTING) else None
         wanted = signed(format_of(node.output)) if isinstance(node.op, ops.Quantize) else wanted
         for tensor in node.inputs:
             targets[tensor] = wanted if targets.get(tensor, wanted) == wanted else None
     return targets
 
 
-class _Curve(NamedTuple):
-    """A tensor's value for each of those of the int8 tensor that it is a function of."""
+class _Table(NamedTuple):
+    """The values of a tensor that is an elementwise function of the int8 `source`, for each of its 256 values."""
 
     source: Tensor
     values: Array
     span: Span = Span()
 
 
-class _Walker(Integers):
-    """Gives a tensor a twin where it can: an int8 or int16 one with the same real values, as far as anyone reads them.
+class _Converter(IntegerBuilder):
+    """Gives each tensor a twin where it can: an int8 or int16 tensor that can stand in for it with all its readers.
 
-    The tensor itself is then made from its twin, by a node that is dropped if nothing needs it.
+    The original tensor is then made from its twin, by a node that is dropped later if nothing reads it.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self.twins: dict[Tensor, Tensor] = {}
-        self.tabled: set[Tensor] = set()
-        self.curves: dict[Tensor, _Curve] = {}
+        self.looked_up: set[Tensor] = set()  # the twins that a LOOKUP computes
+        self.tables: dict[Tensor, _Table] = {}
 
     def visit(self, node: Node, target: Format | None) -> None:
         self.name, self.span = node.outputs[0].name, node.span
         for tensor in node.inputs:
             if is_quantized(tensor) and tensor.type.quantization and not (tensor.is_constant or tensor in self.twins):
                 self.twins[tensor] = self.requantized(tensor, signed(format_of(tensor)))
-        self.follow(node)
+        self.tabulate(node)
         if isinstance(node.op, Position):
             self.nodes.append(replace(node, inputs=(self.twins.get(node.inputs[0], node.inputs[0]),)))
             return
@@ -89,31 +90,31 @@ class _Walker(Integers):
         back = {"float32": ops.Dequantize(), twin.type.dtype: ops.Reshape(twin.shape)}
         self.nodes.append(Node(back.get(node.output.type.dtype, ops.Quantize()), (twin,), node.outputs, node.span))
 
-    def follow(self, node: Node) -> None:
-        """Keeps track of the tensors that are functions of one int8 tensor, value by value."""
+    def tabulate(self, node: Node) -> None:
+        """Records a table for the output, if the node is elementwise and its inputs all depend on one int8 tensor."""
         is_real = all(tensor.type.dtype == "float32" for tensor in node.inputs) or isinstance(node.op, ops.Dequantize)
         if not (is_real and isinstance(node.op, Pointwise | Elementwise)):
             return
-        curves = {tensor: curve for tensor in node.inputs if (curve := self.curve(tensor))}
-        sources = {curve.source for curve in curves.values()}
-        if len(sources) != 1 or any(len(each.span) > MAX_SPAN for each in curves.values()):
+        tables = {tensor: table for tensor in node.inputs if (table := self.table(tensor))}
+        sources = {table.source for table in tables.values()}
+        if len(sources) != 1 or any(len(each.span) > MAX_SPAN for each in tables.values()):
             return
-        if (values := on_samples(node, {tensor: curve.values for tensor, curve in curves.items()})) is not None:
+        if (values := on_samples(node, {tensor: table.values for tensor, table in tables.items()})) is not None:
             if isinstance(node.op, ops.Quantize):
-                values = stored(curves[node.inputs[0]].values, format_of(node.output))
+                values = quantized(tables[node.inputs[0]].values, format_of(node.output))
             span = Span() if isinstance(node.op, ops.Quantize | ops.Dequantize) else node.span
-            self.curves[node.output] = _Curve(
-                sources.pop(), values, span.union(*(each.span for each in curves.values()))
+            self.tables[node.output] = _Table(
+                sources.pop(), values, span.union(*(each.span for each in tables.values()))
             )
 
-    def curve(self, tensor: Tensor) -> _Curve | None:
-        if tensor in self.curves or not (twin := self.twins.get(tensor)) or twin.type.dtype != "int8":
-            return self.curves.get(tensor)
-        values = reals(np.arange(-128, 128), twin)
-        return _Curve(twin, stored(values, format_of(tensor)) if is_quantized(tensor) else values)
+    def table(self, tensor: Tensor) -> _Table | None:
+        if tensor in self.tables or not (twin := self.twins.get(tensor)) or twin.type.dtype != "int8":
+            return self.tables.get(tensor)
+        values = dequantized(np.arange(-128, 128), twin)
+        return _Table(twin, quantized(values, format_of(tensor)) if is_quantized(tensor) else values)
 
     def twin(self, node: Node, target: Format | None) -> Tensor:
-        """Raises InvalidNode where there is none."""
+        """Writes the nodes that compute the output's twin. Raises InvalidNode if it can have none."""
         op, data, output = node.op, node.inputs[0], node.outputs[0]
         if isinstance(op, ops.Quantize):
             return self.requantized(self.twins.get(data, data), signed(format_of(output)))
@@ -122,31 +123,32 @@ class _Walker(Integers):
         if is_quantized(output):
             require(isinstance(op, (*MOVES, ops.MaxPool2D)), "it works on stored values")
             require(output.type.quantization and output.type.quantization == data.type.quantization, "it relabels")
-            return self.chosen(node, signed(format_of(output)))
+            return self.selected(node, signed(format_of(output)))
         require(output.type.dtype == "float32", "it is not real")
         twins = [
             self.twins.get(tensor)
             for tensor in node.inputs
             if tensor.type.dtype == "float32" and not tensor.is_constant
         ]
-        # A clamp may yet be fused, unless it can join a table or its bounds need another scale.
+        # A clamp stays a clamp, which a later pass may fuse, unless it can join a table or needs another scale.
         is_plain = all(
-            each and each not in self.tabled and (format_of(each) == target or not isinstance(op, Elementwise))
+            each and each not in self.looked_up and (format_of(each) == target or not isinstance(op, Elementwise))
             for each in twins
         )
-        if isinstance(op, _CHOOSING) and (is_plain or target is None or output not in self.curves):
-            return self.chosen(node, target)
+        if isinstance(op, _SELECTING) and (is_plain or target is None or output not in self.tables):
+            return self.selected(node, target)
         if target is None:
             raise InvalidNode("its result is wanted as floats")
-        if output in self.curves and target[0] == "int8":
-            source, values, self.span = self.curves[output]
-            twin = self.apply(Lookup(tuple(stored(values, target).tolist())), source, quantization=target[1])
-            self.tabled.add(twin)
+        if output in self.tables and target[0] == "int8":
+            source, values, self.span = self.tables[output]
+            twin = self.apply(Lookup(tuple(quantized(values, target).tolist())), source, quantization=target[1])
+            self.looked_up.add(twin)
             return twin
         require(twins and all(twins), "an input of it is not quantised")
         return self.computed(node, [self.twins.get(tensor, tensor) for tensor in node.inputs], target)
 
-    def chosen(self, node: Node, target: Format | None) -> Tensor:
+    def selected(self, node: Node, target: Format | None) -> Tensor:
+        """The twin for an operator that only moves, compares or clamps. Its inputs are brought to one format."""
         op, data = node.op, node.inputs[0]
         values, indices = (node.inputs[:1], node.inputs[1:]) if isinstance(op, Indexed) else (node.inputs, ())
         if isinstance(op, Indexed) and data.is_constant:
@@ -164,7 +166,7 @@ class _Walker(Integers):
             return self.rescaled(op, self.twins[data], target)
 
         def converted(values: Array) -> Array:
-            return stored(reals(values, data) if is_quantized(data) else values, target)
+            return quantized(dequantized(values, data) if is_quantized(data) else values, target)
 
         op = replace(op, value=converted(np.array(op.value)).item()) if isinstance(op, ops.Pad) else op
         operands = [

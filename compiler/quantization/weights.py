@@ -14,7 +14,7 @@ from microkiln.compiler.ops.convolution import Weighted
 
 
 def with_int8_weights(graph: Graph) -> Graph:
-    """Where a float layer's weights were int8 and have no zero point, they stay so in flash."""
+    """Makes a float layer a hybrid one if its weights came from symmetric int8 values, which saves flash."""
 
     def narrowed(node: Node) -> Node:
         if isinstance(node.op, Weighted) and node.output.type.dtype == "float32" and node.inputs[1].is_constant:
@@ -28,7 +28,7 @@ def with_int8_weights(graph: Graph) -> Graph:
 
 
 def symmetric(op: Weighted, weights: Tensor) -> Tensor:
-    """Float weights as the int8 ones that they came from."""
+    """The int8 weights that these float ones came from. Raises InvalidNode if they had a zero point."""
     scales = filter_scales(op, weights)
     steps, listed = whole_steps(weights.values, scales), tuple(scales.ravel().tolist())
     require(fits_int8(steps), "its weights have a zero point")

@@ -7,7 +7,7 @@ from microkiln.compiler.ops.builder import Builder
 
 
 def softplus(builder: Builder, data: Tensor) -> Tensor:
-    """As max(x, 0) + log(1 + exp(-|x|)). What the sum with 1 rounds off is added again after the logarithm."""
+    """Computes max(x, 0) + log(1 + exp(-|x|)). What the sum with 1 rounds off is added after the logarithm."""
     small = builder.apply(functions.Exp(), builder.apply(functions.Neg(), builder.apply(ops.Abs(), data)))
     total = builder.apply(ops.Add(), small, 1)
     lost = builder.apply(ops.Sub(), small, builder.apply(ops.Sub(), total, 1))

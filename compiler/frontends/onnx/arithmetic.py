@@ -192,7 +192,7 @@ CONVERTERS: dict[str, Converter] = {
     "Clip": _clip,
     "CumSum": _cumsum,
     "Elu": lambda call: _elu(call, call.input(0), call.get("alpha", 1.0)),
-    "Erfc": partial(_unary, Erfc()),  # which only tf2onnx knows
+    "Erfc": partial(_unary, Erfc()),  # not in the standard, but tf2onnx writes it
     "Gelu": _gelu,
     "HardSigmoid": _hard_sigmoid,
     "LeakyRelu": leaky_relu,

@@ -1,4 +1,4 @@
-"""If and Loop, where the way through them is known already: exporters write them for shapes and for time steps."""
+"""Inlines an If or a Loop whose condition is constant, as exporters write them for shapes and for time steps."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -6,7 +6,7 @@ from microkiln.compiler.frontends.onnx.node import OnnxNode
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops.checks import require
 
-Bodies = Mapping[str, Callable[[Sequence[Tensor]], list[Tensor]]]  # by attribute; calling one writes its nodes
+Bodies = Mapping[str, Callable[[Sequence[Tensor]], list[Tensor]]]  # calling the one of an attribute writes its nodes
 
 
 def _holds(condition: Tensor) -> bool:

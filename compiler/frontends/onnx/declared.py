@@ -36,13 +36,13 @@ def computed_type(name: str) -> str:
 
 
 def sizes_of(declared: Any) -> Shape:
-    """With 0 for an open one."""
+    """The declared shape, with 0 for each open axis."""
     limits.RANK.require(len(axes := declared.tensor_type.shape.dim))
     return tuple(max(axis.dim_value, 0) for axis in axes)
 
 
 def fixed_shape(entry: Any) -> Shape:
-    """An input's, with 1 for an open batch. That comes first, or says what it is, as in a recurrent layer's states."""
+    """An input's shape, with 1 for an open batch axis: the first axis, or one with "batch" in its name."""
     declared, sizes = entry.type.tensor_type, sizes_of(entry.type)
     labels = [str(size or axis.dim_param or "?") for axis, size in zip(declared.shape.dim, sizes, strict=True)]
     is_open = any(not size and "batch" not in label.lower() for size, label in zip(sizes[1:], labels[1:], strict=True))
@@ -58,7 +58,7 @@ def require_tensor(entry: Any) -> None:
 
 
 def require_type(entry: Any, dtype: str) -> None:
-    """Of an output."""
+    """Checks an output's declared type against the computed one."""
     require_tensor(entry)
     said = type_name(code) if (code := entry.type.tensor_type.elem_type) else dtype
     if said not in MOVABLE:
@@ -68,7 +68,7 @@ def require_type(entry: Any, dtype: str) -> None:
 
 
 def require_shape(entry: Any, shape: Shape, *, has_open_batch: bool, is_resized: bool) -> None:
-    """Of an output. Exporters often declare the sizes of their example, which other inputs then outdate."""
+    """Checks an output's declared shape. Exporters often declare their example's sizes, which other inputs outdate."""
     declared = sizes_of(entry.type)
 
     def fits(said: int, found: int) -> bool:
@@ -80,7 +80,7 @@ def require_shape(entry: Any, shape: Shape, *, has_open_batch: bool, is_resized:
 
 
 def tensor_of(name: str, declared: Any) -> Tensor | None:
-    """None unless its whole shape is known."""
+    """A tensor of the declared type, or None unless its whole shape is known."""
     if declared is None or not declared.tensor_type.HasField("shape"):
         return None
     type_ = TensorType(type_name(declared.tensor_type.elem_type), sizes_of(declared))

@@ -71,7 +71,7 @@ def in_layers(graph: Any) -> set[str]:
 def _weights(
     call: OnnxNode, stored: Tensor, scale: Tensor | None, zero_point: Tensor | None, axes: tuple[int, ...]
 ) -> Tensor:
-    """Several scales or zero points go along those axes."""
+    """Dequantises constant weights. If there are several scales or zero points, they run along `axes`."""
     require(all(each.is_constant for each in (stored, scale, zero_point) if each), STRAY)
     require_size(stored.shape, MAX_CONSTANT_VALUES)
     shape = [size if axis in axes or axis - len(stored.shape) in axes else 1 for axis, size in enumerate(stored.shape)]
@@ -109,7 +109,7 @@ def _matmul(call: OnnxNode) -> Tensor:
 
 
 def _lstm(call: OnnxNode) -> Any:
-    """Its two matrices are transposed, and their scales and zero points follow an LSTM's inputs."""
+    """DynamicQuantizeLSTM stores its two matrices transposed, and appends their scales and zero points as inputs."""
     matrices = (_weights(call, call.input(1 + n), call.input(8 + 2 * n), call.input(9 + 2 * n), (0, 2)) for n in (0, 1))
     transposed = (call.constant(each.values.swapaxes(1, 2)) for each in matrices)
     return recurrent.CONVERTERS["LSTM"](call.on(call.input(0), *transposed, *map(call.optional, range(3, 8))))

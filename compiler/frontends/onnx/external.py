@@ -18,7 +18,7 @@ def external_files(path: Path) -> set[Path]:
 
 
 def _tensors(message: Any) -> Iterator[Any]:
-    """Also those in attributes and subgraphs."""
+    """Every stored tensor, including those in attributes and subgraphs."""
     if isinstance(message, onnx.TensorProto):
         yield message
         return

@@ -1,4 +1,4 @@
-"""What the package onnx works out where no converter can."""
+"""Has the package onnx fold constants and infer types for the nodes that no converter takes."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -29,7 +29,7 @@ _ONNX_ERRORS = (
     onnx.checker.ValidationError,
     onnx.shape_inference.InferenceError,
 )
-_STEPS_PER_VALUE = 64  # some of these loop in Python
+_STEPS_PER_VALUE = 64  # onnx's reference loops in Python for some of these operators
 
 
 def can_fold(kind: str, inputs: Sequence[Tensor | None]) -> bool:

@@ -31,7 +31,7 @@ def parse(content: bytes) -> Any:
 
 
 def inputs_of(graph: Any) -> list[Any]:
-    """Old files list their constants too."""
+    """The true inputs. Old files list their constants among the inputs too."""
     stored = {proto.name for proto in graph.initializer}
     return [entry for entry in graph.input if entry.name not in stored]
 
@@ -41,7 +41,7 @@ def kind_of(node: Any) -> str:
 
 
 def read_names(graph: Any) -> Iterator[str]:
-    """Of the tensors that something reads. protobuf gives bytes for a name that is not UTF-8."""
+    """The names of the tensors that something reads. protobuf gives bytes for a name that is not UTF-8."""
     if not all(isinstance(entry.name, str) for entry in (*graph.input, *graph.output, *graph.initializer)):
         raise InvalidGraph("the name of a tensor is not UTF-8")
     if graph.sparse_initializer:
@@ -105,7 +105,7 @@ def _opsets(proto: Any) -> set[int]:
 
 
 def _count_fields(content: bytes, descriptor: Any, allowance: limits.Allowance) -> None:
-    """Damage is left for the parser to report."""
+    """Charges the allowance for each field, without parsing. Damage is left for the parser to report."""
     pending, count = [(0, len(content), descriptor.fields_by_number)], 0
     while pending:
         at, end, fields = pending.pop()

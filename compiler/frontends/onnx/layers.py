@@ -39,7 +39,7 @@ def matmul(call: OnnxNode) -> Tensor:
 
 
 def gemm(call: OnnxNode) -> Tensor:
-    """The factors and the sum join the dense layer later."""
+    """Fusion later folds the factors and the bias into the dense layer."""
     operands = (call.move_axis(call.input(n), -1, -2 if call.get(f"trans{'AB'[n]}") else -1) for n in range(2))
     result, bias = _scaled(call, matmul(call.on(*operands)), call.get("alpha", 1.0)), call.optional(2)
     beta = call.get("beta", 1.0)
@@ -95,7 +95,7 @@ def _layer_normalization(call: OnnxNode, *, centre: bool = True) -> Tensor:
 
 
 def _group_normalization(call: OnnxNode) -> Tensor:
-    """An InstanceNormalization has a group for each channel. Before opset 21 the factors are the groups'."""
+    """An InstanceNormalization has a group for each channel. Before opset 21 the factors are per group."""
     data = call.input(0)
     (batches, channels, *rest), groups = data.shape, call.get("num_groups", data.shape[1])
     grouped = call.reshape(data, (batches, groups, channels // groups, *rest))

@@ -1,4 +1,4 @@
-"""From an ONNX file to a graph: `reader` makes a float one of it, whose QDQ parts then become integer."""
+"""Reads an ONNX file as a float graph, makes its QDQ parts integer, and names its tensors."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -19,7 +19,7 @@ MALFORMED = TypeError, ValueError, IndexError, KeyError, AttributeError, Arithme
 
 @dataclass
 class OnnxNode(Builder, Operands):
-    """A node as the file has it."""
+    """It records which inputs and attributes are read, so that a node with any others can be refused."""
 
     inputs: Sequence[Tensor | None] = ()
     attributes: Mapping[str, Any] = field(default_factory=dict)
@@ -31,7 +31,7 @@ class OnnxNode(Builder, Operands):
     read_attributes: set[str] = field(default_factory=set)
 
     def get(self, attribute: str, default: Any = None) -> Any:
-        """It must have the type of the default, or else be an integer. So must the items of a list."""
+        """An attribute, which must have the default's type. Without a default, it or its items must be integers."""
         self.read_attributes.add(attribute)
         if (value := self.attributes.get(attribute)) is None:
             return default
@@ -42,13 +42,13 @@ class OnnxNode(Builder, Operands):
         return value
 
     def choice(self, attribute: str, *known: Any) -> Any:
-        """The first is the default."""
+        """An attribute that must have one of the `known` values, of which the first is the default."""
         value = self.get(attribute, known[0])
         require(value in known, f"its {attribute} {value!r} is not supported")
         return value
 
     def numbers(self, attribute: str, index: int) -> list[Any]:
-        """What older opsets give as an attribute, and newer ones as an input. Without either there are none."""
+        """A list that older opsets give as an attribute, and newer ones as an input. It is empty if absent."""
         values = self.array(attribute, index)
         self.allowance.spend(limits.FIELDS, len(values))
         return list(values.tolist())
@@ -59,7 +59,7 @@ class OnnxNode(Builder, Operands):
         return numbers
 
     def array(self, attribute: str, index: int) -> Array:
-        """The same numbers, where there may be as many as a layer has weights."""
+        """Like `numbers`, for a list that may be as long as a layer's weights."""
         if attribute in self.attributes:
             self.read_attributes.add(attribute)
             values = np.ravel(self.attributes[attribute])

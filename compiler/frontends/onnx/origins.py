@@ -1,4 +1,4 @@
-"""Keeps track of which value of the file each tensor holds, and at last names it after that."""
+"""Keeps track of which value of the file each tensor holds, and names the tensor after it."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -15,7 +15,7 @@ from microkiln.compiler.quantization.origins import with_given_origins
 
 
 def with_origins(graph: Graph, stored: Any, tensors: Mapping[str, Tensor | None], shifted: Collection[Tensor]) -> Graph:
-    """For the graph as it was read from the file's `stored` one, whose values are those `tensors`."""
+    """Gives origins to a graph that was just read from the file's `stored` one. `tensors` has its values by name."""
     others, origins = _widened(stored) | _bypassed(stored), dict[Tensor, Origin]()
     for name in (*(entry.name for entry in inputs_of(stored)), *(name for node in stored.node for name in node.output)):
         tensor = tensors.get(name)
@@ -45,7 +45,7 @@ def _bypassed(stored: Any) -> set[str]:
 
 
 def named(graph: Graph, stored: Any) -> Graph:
-    """As in `relu`, `relu (transposed, as int8)` or, for a step on the way to it, `relu (mul)`."""
+    """Gives names such as `relu`, `relu (transposed, as int8)` or, for a step on the way to it, `relu (mul)`."""
     listed = (entry.name for entry in (*stored.input, *stored.initializer))
     names = Names({*listed, *(name for node in stored.node for name in node.output)})
 

@@ -8,7 +8,7 @@ from microkiln.compiler.ops import functions, logic
 from microkiln.compiler.ops.division import Pow
 
 _SHORTCUTS = {2: functions.Square(), 0.5: functions.Sqrt(), -0.5: functions.Rsqrt()}
-_ERROR = 2**-20  # of a power in float32, as a share of it
+_ERROR = 2**-20  # the relative error of a power in float32
 
 
 def _power(call: OnnxNode) -> Tensor:

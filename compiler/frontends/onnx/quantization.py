@@ -16,27 +16,28 @@ from microkiln.compiler.ops.builder import MAX_CONSTANT_VALUES, as_quantization,
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.quantized import QUANTIZED
 
-_NIBBLES = {"int4": (-8, 7), "uint4": (0, 15)}
+_FOUR_BITS = {"int4": (-8, 7), "uint4": (0, 15)}
 _SHIFT = 2**15
-# These give the same on uint16 values less `_SHIFT`, or else only choose among them.
-_BLIND = {"ArgMax", "ArgMin", "DequantizeLinear", "Shape", "Size"}
-_CHOOSING = {"Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity"}
-_CHOOSING |= {"MaxPool", "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
+# A uint16 tensor is held as int16, less `_SHIFT`. That does not change the results of the first of these sets. The
+# second only selects values, so its results are shifted too.
+_UNAFFECTED = {"ArgMax", "ArgMin", "DequantizeLinear", "Shape", "Size"}
+_SELECTING = {"Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity"}
+_SELECTING |= {"MaxPool", "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
 
 
 def on_uint16(name: str, converter: Converter, call: OnnxNode) -> Tensor | Sequence[Tensor]:
-    """For a node with an input that stands for a uint16 one. Few operators may see it as it is held."""
+    """Converts a node that reads a uint16 tensor, which only a few operators can do on its shifted values."""
     if name == "Cast":
         return converter(call.on(call.apply(ops.Add(), arithmetic.cast(call, call.input(0), "int32"), _SHIFT)))
-    require(name in _BLIND | _CHOOSING, "it computes with uint16 values; dequantise or cast them first")
+    require(name in _UNAFFECTED | _SELECTING, "it computes with uint16 values; dequantise or cast them first")
     results = converter(call)
-    if name in _CHOOSING:
+    if name in _SELECTING:
         call.shifted.update([results] if isinstance(results, Tensor) else results)
     return results
 
 
 def per_tensor(call: OnnxNode, index: int, *, is_shifted: bool = False) -> Quantization:
-    """From the scale at that input, and the zero point at the next."""
+    """Reads the scale from the input at `index`, and the zero point from the next."""
     scales, zero_points = set(call.numbers("scale", index)), set(call.integers("zero point", index + 1) or [0])
     require(len(scales) == len(zero_points) == 1, "it gives an activation a scale per channel")
     return Quantization.per_tensor(scales.pop(), zero_points.pop() - _SHIFT * is_shifted)
@@ -55,7 +56,7 @@ def _spread(call: OnnxNode, data: Tensor, index: int, axis: int) -> Array:
 
 
 def _dequantize(call: OnnxNode, index: int = 0, axis: int | None = None) -> Tensor:
-    """The input at `index`, by the two after it."""
+    """Dequantises the input at `index`. Its scale and zero point are the next two inputs."""
     data = call.input(index)
     if data.is_constant:
         scales, zero_points = (
@@ -82,12 +83,12 @@ def _quantize(call: OnnxNode, dtype: str = "uint8") -> Tensor:
     require(not code or type_name(code) == dtype, f"its output_dtype is not the {dtype} of its zero point")
     if precision := call.get("precision"):
         require(type_name(precision) == "float32", f"its precision is {type_name(precision)}, not float32")
-    require(dtype in (*QUANTIZED, "uint16") or (dtype in _NIBBLES and data.is_constant), f"it makes {dtype} values")
+    require(dtype in (*QUANTIZED, "uint16") or (dtype in _FOUR_BITS and data.is_constant), f"it makes {dtype} values")
     if data.is_constant:
         scales, zero_points = (_spread(call, data, n, call.get("axis", 1)) for n in (1, 2))
         steps = np.rint(data.values / scales.astype(np.float32)) + zero_points
-        ends = _NIBBLES.get(dtype) or (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        return call.constant(steps.clip(*ends), "int8" if dtype in _NIBBLES else dtype)
+        ends = _FOUR_BITS.get(dtype) or (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return call.constant(steps.clip(*ends), "int8" if dtype in _FOUR_BITS else dtype)
     data = arithmetic.cast(call, data, "float32")
     if dtype != "uint16":
         return call.apply(ops.Quantize(), data, dtype=dtype, quantization=per_tensor(call, 1))

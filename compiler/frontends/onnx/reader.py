@@ -56,7 +56,7 @@ class Reader:
         self.opset = self.opsets.standard
         self.stored = {proto.name: proto for proto in model.graph.initializer}
         self.declared = {entry.name: entry.type for entry in (*model.graph.value_info, *model.graph.output)}
-        self.tensors: dict[str, Tensor | None] = {}  # None for what follows from a refused node, in an unknown shape
+        self.tensors: dict[str, Tensor | None] = {}  # None where a refused node left the shape unknown
         self.nodes: list[Node] = []
         self.read_names = set(read_names(model.graph)) - {""}
         self.dequantized: set[Tensor] = set()
@@ -188,7 +188,7 @@ class Reader:
         return results
 
     def body(self, graph: Any, source: SourceOp, arguments: Sequence[Tensor]) -> list[Tensor]:
-        """Its nodes join the main graph's. The first that is refused stands for them all."""
+        """Inlines a subgraph. If one of its nodes is refused, so is the node that holds it."""
         self.store.allowance.spend(limits.OPERATORS, 1 + len(graph.node))
         self.store.allowance.spend(limits.FIELDS, len(graph.initializer) + len(graph.input) + len(graph.output))
         own = {each.name: Tensor.constant(each.name, self.store.counted_values(each)) for each in graph.initializer}

@@ -15,7 +15,7 @@ from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.gru import Gru
 from microkiln.compiler.ops.lstm import UnidirectionalSequenceLstm
 
-# From a direction's number, its data and its states, to its sequence and its new states. Time comes first.
+# Runs one direction: takes its number, data and states, and returns its sequence and new states. Time is axis 0.
 Direction = Callable[[OnnxNode, int, Tensor, Sequence[Tensor]], Sequence[Tensor]]
 
 
@@ -77,16 +77,16 @@ def _gru(call: OnnxNode, number: int, data: Tensor, states: Sequence[Tensor]) ->
 
 
 def _rnn(call: OnnxNode, number: int, data: Tensor, states: Sequence[Tensor]) -> Sequence[Tensor]:
-    """Unrolled."""
-    curves = {"tanh": ops.Tanh(), "relu": ops.Relu(), "sigmoid": ops.Logistic()}
+    """A plain RNN has no operator of ours, so it is unrolled."""
+    functions = {"tanh": ops.Tanh(), "relu": ops.Relu(), "sigmoid": ops.Logistic()}
     (name,), (hidden,), sequence = _activations(call, number, ["tanh"]), states, []
-    require(name in curves, "its activation is not Tanh, Relu or Sigmoid")
+    require(name in functions, "its activation is not Tanh, Relu or Sigmoid")
     weights, recurrent, *biases = (call.reshape(each, each.shape[1:]) for each in _parameters(call, number, [0]))
     call.allowance.spend(OPERATORS, data.shape[0])
-    sums = dense(call, data, weights, call.apply(ops.Add(), *biases))
+    projected = dense(call, data, weights, call.apply(ops.Add(), *biases))
     for step in range(data.shape[0]):
-        total = call.apply(ops.Add(), call.take(sums, 0, range(step, step + 1)), dense(call, hidden, recurrent))
-        sequence.append(hidden := call.apply(curves[name], total))
+        total = call.apply(ops.Add(), call.take(projected, 0, range(step, step + 1)), dense(call, hidden, recurrent))
+        sequence.append(hidden := call.apply(functions[name], total))
     return call.join(sequence, 0), hidden
 
 

@@ -16,7 +16,7 @@ from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.indexing import Gather
 from microkiln.compiler.ops.resize import ResizeBilinear
 
-_MAX_PLACES = 2**20  # along an axis
+_MAX_PLACES = 2**20  # limits the length of an axis
 _STEPS_PER_PLACE = 32
 _TIE = 1e-6  # as in onnxruntime, a place this close to half-way is a tie that float32 has missed
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {

@@ -12,7 +12,7 @@ from microkiln.compiler.ir import limits
 from microkiln.compiler.ir.tensor import Array, Tensor, TensorType
 from microkiln.compiler.ir.verifier import InvalidGraph
 
-_NIBBLES = "int4", "uint4"  # which only QuantizeLinear and DequantizeLinear take
+_FOUR_BITS = "int4", "uint4"  # only QuantizeLinear and DequantizeLinear take these
 
 
 class Store:
@@ -24,7 +24,7 @@ class Store:
 
     def values(self, proto: Any) -> Array:
         name = type_name(proto.data_type)
-        dtype = name if name in _NIBBLES else computed_type(name)
+        dtype = name if name in _FOUR_BITS else computed_type(name)
         limits.require_bounded(Tensor(proto.name, TensorType(name, tuple(proto.dims))))
         try:
             if proto.data_location == onnx.TensorProto.EXTERNAL:
@@ -36,7 +36,7 @@ class Store:
             ) from None
 
     def counted_values(self, proto: Any) -> Array:
-        """For a tensor that a loop may read again and again."""
+        """Like `values`, but charged to the allowance, since a loop may read the tensor again and again."""
         self.allowance.spend(limits.CONSTANT_BYTES, (values := self.values(proto)).nbytes)
         return values
 

@@ -62,7 +62,7 @@ class Opsets:
 
 
 def attributes_of(node: Any) -> dict[str, Any]:
-    """Without those that the standard leaves to tools, whose names start with two underscores."""
+    """The attributes by name. Those that start with two underscores are left out: the standard gives them to tools."""
     found: dict[str, Any] = {}
     for entry in (entry for entry in node.attribute if not str(entry.name).startswith("__")):
         require(entry.name not in found, f"it has the attribute {entry.name} twice")

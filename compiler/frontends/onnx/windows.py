@@ -104,7 +104,7 @@ def _transposed_convolution(call: OnnxNode) -> Tensor:
 
 
 def _dense_filters(call: OnnxNode) -> Tensor:
-    """Those of a ConvTranspose, with zeros for other groups' channels and between dilated taps."""
+    """A ConvTranspose's filters, with zeros for other groups' channels and between dilated taps."""
     weights, groups = call.transpose(_filters(call), (3, 1, 2, 0)), call.get("group", 1)
     if (dilation := _pair(_listed(call, "dilations"))) != (1, 1):
         (channels, rows, columns, depth), (down, across) = weights.shape, dilation
@@ -140,7 +140,7 @@ def _pool(kind: type[ops.MaxPool2D | ops.AveragePool2D], call: OnnxNode) -> Tens
 
 
 def _ceiling(axis: Axis) -> int:
-    """The further padding for a last window that does not fit, unless that would start in the padding."""
+    """The padding that `ceil_mode` adds for a last, partial window. It adds none if that would start in the padding."""
     extra = -(axis.before + axis.size + axis.after - axis.taps) % axis.stride
     return extra if axis.position(axis.outputs, 0) < axis.size else 0
 
