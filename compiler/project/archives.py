@@ -1,4 +1,4 @@
-"""Archives that are the same each time. Their first file is not compressed, so that its mark is theirs too."""
+"""Reproducible archives. They are not compressed, so the first file's mark also shows that the archive is ours."""
 
 import io
 import tarfile
@@ -12,7 +12,7 @@ def zip_of(files: Mapping[str, str]) -> bytes:
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for name, text in files.items():
             entry = zipfile.ZipInfo(name)
-            entry.create_system, entry.external_attr = 3, 0o100644 << 16  # Unix, on any computer
+            entry.create_system, entry.external_attr = 3, 0o100644 << 16  # says Unix, whichever system writes it
             archive.writestr(entry, text)
     return buffer.getvalue()
 

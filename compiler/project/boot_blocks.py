@@ -29,7 +29,7 @@ _RP2040_CODE = (
 )
 _SSI, _VTOR = 0x1800_0000, 0xE000_ED08
 _WORDS_AFTER_ADDRESS = 31 << 16 | 3 << 8
-_READ_COMMAND = 0x03 << 24 | 2 << 8 | 6 << 2  # of 8 bits, with an address of 24
+_READ_COMMAND = 0x03 << 24 | 2 << 8 | 6 << 2  # an 8-bit command with a 24-bit address
 
 _ESP32_MAGIC = 0xAEDB_041D
 _RISCV_JUMP = 0x6F

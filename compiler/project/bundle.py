@@ -20,7 +20,7 @@ from microkiln.templates import Template
 @dataclass(frozen=True)
 class Model:
     program: Program
-    source: Graph  # before any pass
+    source: Graph  # the graph as it was imported, before any pass
     oracle: Oracle = REFERENCE
 
     @property
@@ -44,7 +44,7 @@ class Model:
 class Bundle:
     models: tuple[Model, ...]
     toolchain: str = "zig"
-    options: Mapping[str, Any] = field(default_factory=dict)  # for the manifest
+    options: Mapping[str, Any] = field(default_factory=dict)  # the manifest records these
     has_self_test: bool = True  # without room for one, `main` only runs the models
 
     @property
@@ -65,7 +65,7 @@ class Bundle:
 
     @property
     def npu(self) -> Npu | None:
-        """The board's, if a model uses it."""
+        """The board's NPU, if a model uses it."""
         return self.board.npu if any(program.uses_npu for program in self.programs) else None
 
     @property
@@ -137,6 +137,6 @@ class Bundle:
         return [name for name in self.files if re.search(r"\.[cS]$", name)]
 
     def render(self, path: str, **more: object) -> str:
-        """Renders a template, in which this is `bundle`."""
+        """Renders a template with `bundle`, `board` and `more` as its variables."""
         template: Template = type("Page", (Template,), {"path": path})()
         return template.render(bundle=self, board=self.board, **more)

@@ -19,15 +19,15 @@ _COMPILERS_OWN = re.compile(
     r"_Static_assert|_Thread_local"
 )
 
-# Those that generated code includes, and that they include in turn.
+# The headers that generated code includes, directly or through each other.
 SYSTEM_HEADERS = frozenset({"arduino.h", "features.h", "stdarg.h", "stddef.h", "stdint.h", "stdio.h"})
 
 
 def is_reserved(name: str) -> bool:
-    """A keyword, or a macro of the headers that generated code includes. An underscore at its end frees it."""
+    """Whether it is a keyword, or a macro that generated code sees. Appending an underscore avoids the clash."""
     return bool(_RESERVED.fullmatch(name))
 
 
 def is_compilers_own(name: str) -> bool:
-    """Of the forms that compilers give their own keywords and macros. Only another beginning frees it."""
+    """Whether it looks like a compiler's own keyword or macro. Only a prefix avoids the clash."""
     return bool(_COMPILERS_OWN.fullmatch(name))

@@ -32,9 +32,9 @@ def exclusive(folder: Path) -> Iterator[None]:
 
 
 def commit(folder: Path, new: Mapping[str, bytes], gone: Collection[str]) -> None:
-    """Within `exclusive`. Nothing is replaced until all is on the disk, and then in the order of `new`."""
+    """Call it within `exclusive`. All files are written to disk before any is replaced, in the order of `new`."""
     staging = folder / _STAGING
-    shutil.rmtree(staging, ignore_errors=True)  # of a run that was killed
+    shutil.rmtree(staging, ignore_errors=True)  # a run that was killed may have left it
     if not (new or gone):
         return
     names = [*gone, *new]

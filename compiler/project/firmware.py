@@ -14,10 +14,10 @@ from microkiln.templates import Template
 
 MAIN = "firmware/main.c"
 LINKER_SCRIPT = "firmware/link.ld"
-GUARD_BYTES = 64  # on each side of the harness's arena
+GUARD_BYTES = 64  # the harness puts this many on each side of the arena
 _MAIN_STACK_BYTES = 1024
 _EXTERNAL = 0x6000_0000  # where a Cortex-M's map has the memories outside the chip
-_SLACK_BYTES = 4 * GUARD_BYTES  # that a pool leaves in a memory which it merely prefers: for guards and alignment
+_SLACK_BYTES = 4 * GUARD_BYTES  # a pool needs this much spare, for guards and alignment, to get a preferred memory
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def boot_files(
 
 
 def require_ram_at_reset(board: Board) -> None:
-    """For firmware with our start-up code, which needs a stack and variables before it can call the user's."""
+    """Our start-up code needs a stack and variables before it can call the user's code that sets memories up."""
     if board.core.architecture == "arm" and board.ram.address >= _EXTERNAL and not board.ram.ready_at_reset:
         name = board.ram.name
         raise Refusal(
@@ -97,7 +97,7 @@ def require_ram_at_reset(board: Board) -> None:
 
 
 def require_normal_memory(*programs: Program) -> None:
-    """For a project whose start-up code, and so whose MPU, is not ours."""
+    """Refuses pools in Device memory, for a project in which our start-up code does not set up the MPU."""
     if (board := programs[0].board).is_host:
         return
     sizes = pool_bytes(*programs)
@@ -112,7 +112,7 @@ def require_normal_memory(*programs: Program) -> None:
 
 
 def copies_constants(board: Board, placement: Placement) -> bool:
-    """Into RAM, at start-up. Where even the code is in RAM, whatever loads that loads the constants too."""
+    """Whether start-up code copies them to RAM. If the code is in RAM too, its loader loads the constants."""
     return placement.constants.is_writable and not board.flash.is_writable
 
 
@@ -168,5 +168,5 @@ def _constant_bytes(program: Program) -> int:
 
 
 def _sample_bytes(program: Program) -> int:
-    """Of the inputs and outputs that a self-test stores."""
+    """The size of the inputs and outputs that a self-test stores."""
     return sum(port.tensor.type.nbytes for port in (*program.graph.inputs, *program.graph.outputs))

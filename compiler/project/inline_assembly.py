@@ -6,13 +6,13 @@ from itertools import groupby
 
 from microkiln.templates import Template
 
-_LINES = 32  # in a statement, since C99 promises strings of only 4,095 characters
+_LINES = 32  # limits each statement, since C99 promises strings of only 4,095 characters
 
 
 @dataclass(frozen=True)
 class _Statements(Template):
     path = "model/inline_assembly.c.j2"
-    groups: list[list[str]]  # of lines, each either for the preprocessor or for one `__asm__`
+    groups: list[list[str]]  # each holds either preprocessor lines or the lines of one `__asm__`
 
 
 def as_c(assembly: str) -> str:

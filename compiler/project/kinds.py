@@ -10,7 +10,7 @@ from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.project import mlf, platforms
 from microkiln.compiler.project.bundle import Bundle, Model
 from microkiln.compiler.project.c_names import SYSTEM_HEADERS
-from microkiln.compiler.project.checksum import digest, sealed
+from microkiln.compiler.project.checksum import digest, with_checksum
 from microkiln.compiler.project.firmware import (
     LINKER_SCRIPT,
     MAIN,
@@ -28,7 +28,7 @@ from microkiln.errors import Refusal
 BUILDABLE = ("make", "cmake")
 WITH_SELF_TEST = (*BUILDABLE, "zephyr", "arduino", "pico-sdk", "esp-idf", "cmsis-pack")
 _BARE = ("sources", "tflite")  # these have no manifest
-_HIDING_NO_HEADER = ("make", *_BARE)  # the others have the models' folder searched for <...> too
+_HIDING_NO_HEADER = ("make", *_BARE)  # the other kinds also search the models' folder for <...>
 
 
 def firmware_files(bundle: Bundle, main: str | None = None) -> dict[str, str]:
@@ -75,9 +75,9 @@ def emit_project(kind: str, bundle: Bundle) -> Project:
     elif kind not in ("zephyr", "tflite"):  # Zephyr's build checks its own regions, and an interpreter has its kernels
         require_normal_memory(*bundle.programs)
     _require_free_names(kind, bundle)
-    files = {name: sealed(each) for name, each in _KINDS[kind](bundle).items()}
+    files = {name: with_checksum(each) for name, each in _KINDS[kind](bundle).items()}
     if kind not in _BARE:  # last, so that it is also written last
-        files[MANIFEST] = sealed(_manifest(kind, bundle, files).text())
+        files[MANIFEST] = with_checksum(_manifest(kind, bundle, files).text())
     return Project(files, bundle.programs, _local=local_files() if kind in BUILDABLE else {})
 
 
@@ -90,7 +90,7 @@ def _require_free_names(kind: str, bundle: Bundle) -> None:
 
 
 def make_project(program: Program, main: str, toolchain: str) -> Project:
-    """Only what a compiler reads, around the given `main`."""
+    """A project around the given `main`, with only the files that the C compiler and the linker read."""
     bundle = Bundle((Model(program, program.graph),), toolchain)
     return Project(firmware_files(bundle, main), bundle.programs)
 

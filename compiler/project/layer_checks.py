@@ -1,8 +1,8 @@
 """How a self-test checks a model's layers without storing them.
 
 Each byte or value gets a pseudo-random weight from its position. Bytes that must be exact are summed into one word.
-Values that rounding may move are cut into runs, and each run's sum must lie within a tolerance. `self_test.c.j2` has
-the same arithmetic.
+Values that rounding may move are cut into runs, and each run's sum must lie within a tolerance. `layer_checks.c.j2`
+has the same arithmetic.
 """
 
 import math
@@ -18,10 +18,10 @@ from microkiln.compiler.numerics.rounding_error import UNIT, is_float
 from microkiln.compiler.numerics.tolerance import FLUSHED, Tolerance, Uncertainty
 
 HASHED, SKIPPED = "bytes", "nothing"
-_RUNS = 256  # or so, in all, since each takes 8 bytes of flash
+_RUNS = 256  # a model gets about this many runs, since each takes 8 bytes of flash
 _SHORTEST_RUN = 64
 _SUMMED_TYPES = ("float32", "int8", "uint8", "int16", "int32")
-_STEP = 4  # the most by which two integers that move by a step move a sum
+_STEP = 4  # a sum moves by at most this if two of its integers are each off by one
 
 Values = Mapping[Tensor, Array]
 
@@ -30,13 +30,13 @@ Values = Mapping[Tensor, Array]
 class LayerChecks:
     kinds: list[str]  # for each probe of the program: HASHED, SKIPPED, or the type of the values to sum
     hash: int
-    run: int  # in values
+    run: int  # how many values a run has
     sums: list[float]  # each run's right sum, and then its tolerance
 
 
 @dataclass(frozen=True, eq=False)
 class _Part:
-    """What a probe shows of a tensor of the imported graph."""
+    """The values of one of the imported graph's tensors that a probe shows."""
 
     tensor: Tensor
     places: Array | slice
@@ -89,14 +89,14 @@ class LayerCheckBuilder:
 
     @np.errstate(all="ignore")
     def _sums(self, values: Array, absolute: bool = False) -> Array:
-        """The weights are from 1 to 2, of either sign. A value that is not finite counts as 1."""
+        """Each run's weighted sum. Weights are from 1 to 2, of either sign. A value that is not finite counts as 1."""
         weights = (_scrambled(values.size) & 0x807F_FFFF | 0x3F80_0000).view(np.float32)
         terms = weights * np.where(np.isfinite(values), values, 1).astype(np.float64)
         return np.add.reduceat(abs(terms) if absolute else terms, np.arange(0, values.size, self._run))
 
 
 def _parts(program: Program, source: Graph) -> Iterator[_Part | None]:
-    """None for a view, for what the imported graph lacks, and for an output, which is compared value by value."""
+    """One part per probe. None stands for a view, a tensor that the imported graph lacks, or a model output."""
     outputs, starts = {port.tensor for port in source.outputs}, dict[Tensor, int]()
     counterparts = {each: program.graph.counterpart(each, source) for layer in program.steps for each in layer.outputs}
     for probe in program.probes:
@@ -110,7 +110,7 @@ def _parts(program: Program, source: Graph) -> Iterator[_Part | None]:
 
 
 def _fits(pairs: Array) -> bool:
-    """Whether the firmware's sums stay far from overflowing, as they do not where a mask is the lowest float."""
+    """Whether the firmware's sums stay far from overflowing. A mask that holds the lowest float breaks this."""
     return bool(abs(pairs).max() < 2.0**100)
 
 

@@ -43,8 +43,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     project: str = "make"
     models: tuple[ModelFacts, ...] = ()  # `name` and `model_hash` above are the first one's
     options: dict[str, Any] = msgspec.field(default_factory=dict)
-    board_definition: dict[str, Any] | None = None  # unless it is the catalog's board of that name
-    files: dict[str, str] = msgspec.field(default_factory=dict)  # the SHA-256 of each
+    board_definition: dict[str, Any] | None = None  # None for a board of the catalog
+    files: dict[str, str] = msgspec.field(default_factory=dict)  # each file's SHA-256
 
     def text(self) -> str:
         return msgspec.json.format(msgspec.json.encode(self)).decode() + "\n"

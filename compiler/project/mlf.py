@@ -18,7 +18,7 @@ from microkiln.templates import MARK
 
 _VERSION = 7
 _CPU = 1  # TVM's number for the device
-_NO_PARAMETERS = struct.pack("<4Q", 0xF7E5_8D4F_0504_9CB7, 0, 0, 0)  # they are all in the C
+_NO_PARAMETERS = struct.pack("<4Q", 0xF7E5_8D4F_0504_9CB7, 0, 0, 0)  # the C sources hold all the weights
 _INCLUDE, _SOURCES = "codegen/host/include", "codegen/host/src"
 
 
@@ -29,7 +29,7 @@ class _Field:
 
 
 def archive(bundle: Bundle) -> Files:
-    """The archive, and beside it what it holds."""
+    """The .tar archive, with its files unpacked beside it."""
     if any(model.name == "tvm" for model in bundle.models):
         raise Refusal("usage", "the name 'tvm' is that of TVM's interface; choose another --name")
     files = {"metadata.json": _metadata(bundle)}
@@ -57,9 +57,9 @@ def archive(bundle: Bundle) -> Files:
 
 
 def _fields(bundle: Bundle, model: Model) -> tuple[list[_Field], list[_Field]]:
-    """TVM names them after the tensors, not the signature. What it would get wrong gains an underscore."""
+    """The ports' struct fields, named after the tensors as in TVM. A name that would clash gains an underscore."""
     macros = {name for text in bundle.files.values() for name in re.findall(r"^#define (\w+)", text, re.MULTILINE)}
-    taken = {"WORKSPACE"}  # each also names a macro, in capitals
+    taken = {"WORKSPACE"}  # each field also names a macro, in capitals
     sides: tuple[list[_Field], list[_Field]] = [], []
     source = model.source
     for fields, ports, default in zip(sides, (source.inputs, source.outputs), ("input", "output"), strict=True):

@@ -104,7 +104,7 @@ def c_type(dtype: str) -> str:
 
 
 def _needed_files(program: Program) -> dict[str, str]:
-    """Its backends' sources, and its kernels' headers."""
+    """The sources of the program's backends, and the headers of its kernels."""
     files: dict[str, str] = {}
     for backend in program.backends:
         for name, text in backend.sources(program.board).items():
@@ -119,7 +119,7 @@ def _needed_files(program: Program) -> dict[str, str]:
 
 
 class _Emitter:
-    """Names the functions, and gathers the constants as the layers ask for them. Each is named after the first."""
+    """Names the functions, and gathers the constants. Each constant is named after the first layer that uses it."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -144,7 +144,7 @@ class _Emitter:
             for wanted in (False, True)
         )
         in_c += tuple(call.render(function=program.symbol(program.layers[index])) for index, call in calls.items())
-        # A state belongs to one build.
+        # The mark lets the model refuse a state that another build initialised.
         mark = zlib.crc32(f"{program.model_hash}{[(each.offset, each.size) for each in resets]}".encode()) | 0x100
         templates: dict[str, Template] = {
             f"{name}.h": _Header(program, tuple(file for file in needed if file.endswith(".h")), inputs, outputs),

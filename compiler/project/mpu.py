@@ -25,7 +25,7 @@ def device_spans(board: Board, memory: Memory) -> list[range]:
 
 
 def mpu_regions(board: Board, memories: Iterable[Memory]) -> tuple[MpuRegion, ...]:
-    """They cover exactly those parts, since real devices may lie next to them."""
+    """Regions that cover exactly the Device parts of the memories, since real devices may lie next to them."""
     regions = []
     for memory in dict.fromkeys(memories):
         problem = f"{memory.name} on {board.name} is Device memory, where the model's unaligned accesses would fault"
@@ -44,7 +44,7 @@ def mpu_regions(board: Board, memories: Iterable[Memory]) -> tuple[MpuRegion, ..
 
 
 def _aligned_blocks(span: range) -> Iterator[range]:
-    """Each is a power of two long, and starts at a multiple of that."""
+    """Splits a span into Armv7-M regions: each is a power of two long, and starts at a multiple of its length."""
     while span:
         size = min(span.start & -span.start, 1 << len(span).bit_length() - 1)
         yield span[:size]

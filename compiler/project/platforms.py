@@ -10,7 +10,7 @@ _PACK_VERSION = "1.0.0"
 
 
 def pages(bundle: Bundle, kind: str, *paths: str) -> dict[str, str]:
-    """Its README and the other files, each from the template of that path. NAME stands for the project's."""
+    """Renders the README and `paths` from that kind's templates. NAME in a path stands for the project's name."""
     return {
         path.replace("NAME", bundle.name): bundle.render(f"projects/{kind}/{path}.j2") for path in ("README.md", *paths)
     }
@@ -59,7 +59,7 @@ def cmsis_pack(bundle: Bundle) -> Files:
 
 
 def _arm_driver_ports(board: Board) -> dict[str, int]:
-    """The macros that choose them. The upper bit of each is the port, and the lower one of its two AXI limits."""
+    """The macros that set the AXI ports in Arm's driver. Bit 1 is the port, and bit 0 picks one of its two limits."""
     constants, arena, fast = (route.port << 1 for route in board.npu_routes)
     return {
         "NPU_QCONFIG": constants,

@@ -18,10 +18,10 @@ Files = Mapping[str, str | bytes]  # by relative path; text, except for a .tflit
 
 @dataclass(frozen=True)
 class Project:
-    _local: Mapping[str, bytes] = field(default_factory=dict, repr=False, kw_only=True)  # not the same everywhere
+    _local: Mapping[str, bytes] = field(default_factory=dict, repr=False, kw_only=True)  # differ between computers
     files: Files = field(repr=False)
     _programs: tuple[Program, ...] = field(repr=False)
-    notes: tuple[str, ...] = ()  # on what was given up to fit the board
+    notes: tuple[str, ...] = ()  # they say what was given up to fit the board
 
     @property
     def _program(self) -> Program:
@@ -29,7 +29,7 @@ class Project:
 
     @property
     def name(self) -> str:
-        """That of its first model."""
+        """The name of its first model."""
         return self._program.name
 
     @property
@@ -38,7 +38,7 @@ class Project:
 
     @property
     def arena_bytes(self) -> int:
-        """Enough for any of its models."""
+        """The arena size that is enough for any of its models."""
         return max(program.plan.arena_bytes for program in self._programs)
 
     def write(self, directory: str | os.PathLike[str], *, force: bool = False) -> Path:
@@ -60,9 +60,9 @@ def write_files(
     models: Collection[str] = (),
     local: Mapping[str, bytes] = {},
 ) -> Path:
-    """`optional` files are removed like those of the folder's manifest, if they are not among `files`.
+    """Writes `files`, and removes any other unedited file of ours that `optional` or the folder's manifest lists.
 
-    `models` has the SHA-256 of each that was compiled, which stays even if we wrote it. `local` files are always ours.
+    `models` holds the SHA-256 of each compiled model, whose file is never replaced. `local` files always are.
     """
     contents = {name: each.encode() if isinstance(each, str) else each for name, each in files.items()}
     try:
@@ -71,8 +71,8 @@ def write_files(
             found = {name: _read(target / name) for name in (*files, *optional, *recorded)}
             present = {name: content for name, content in found.items() if content is not None}
             ours = {name for name, content in present.items() if is_marked(content)}
-            has_seals = not recorded or any(recorded.values())
-            edited = {name for name in ours if is_edited(present[name], recorded.get(name), has_seals)}
+            has_checksums = not recorded or any(recorded.values())
+            edited = {name for name in ours if is_edited(present[name], recorded.get(name), has_checksums)}
             if foreign := [name for name in files if name in present and name not in ours]:
                 why = "which microkiln may not replace; choose another folder"
                 raise Refusal("would-overwrite", f"{target} already has {', '.join(foreign)}, {why}")
@@ -100,7 +100,7 @@ def _recorded(target: Path) -> dict[str, str | None]:
 
 
 def _read(path: Path) -> bytes | None:
-    """A folder or a link is never ours."""
+    """A folder or a link reads as empty, so that it never counts as ours."""
     if not os.path.lexists(path):
         return None
     return path.read_bytes() if path.is_file() and not path.is_symlink() else b""

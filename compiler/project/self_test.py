@@ -17,7 +17,7 @@ from microkiln.compiler.project.model import c_type
 from microkiln.compiler.reference import Evaluator, Reference, by_reference, value_of
 from microkiln.errors import CheckFailed
 
-# Enough where only floats move, since their tolerance is many times their usual error. Integers move by whole steps.
+# A few trials do where rounding moves only floats, since their tolerance is many times their usual error.
 _STEADY_TRIALS = 8
 
 Values = Mapping[Tensor, Array]
@@ -38,18 +38,18 @@ REFERENCE = Oracle("the reference", by_reference)
 class Expected:
     c_type: str
     values: list[int] | list[float]
-    tolerances: list[int]  # the upper halves of floats. Without any, the values are bytes
+    tolerances: list[int]  # the upper 16 bits of a float for each value; if empty, `values` are exact bytes
 
 
 @dataclass(frozen=True)
 class Sample:
-    """A model with a state takes it for several `rounds`, moved along by one value in each. The last is checked."""
+    """A model with a state runs several `rounds`, with the inputs rotated by one value in each. The last is checked."""
 
     inputs: Sequence[Array]
     rounds: int = 1
     outputs: tuple[Expected, ...] = ()
     layers: LayerChecks | None = None
-    status: str = "MICROKILN_OK"  # that the run must return
+    status: str = "MICROKILN_OK"  # the run must return this
 
     @classmethod
     def of(cls, program: Program, source: Graph, oracle: Oracle) -> "Sample":

@@ -10,7 +10,7 @@ import tflite
 
 from microkiln.compiler.ir.graph import Port
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.project.checksum import BLANK_SEAL
+from microkiln.compiler.project.checksum import BLANK_CHECKSUM
 
 _BUFFER_ALIGN = 16  # which the NPU needs of commands and weights
 
@@ -61,7 +61,7 @@ def serialize(
         SignatureDefs=out.tables([signature]),
         Metadata=out.tables(metadata),
         Buffers=out.tables(out.buffers),
-        Description=BLANK_SEAL,  # built last, so it lies near the start of the file
+        Description=BLANK_CHECKSUM,  # built last, so it lies near the start of the file
     )
     out.builder.Finish(model, b"TFL3")
     return bytes(out.builder.Output())
