@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from microkiln.boards import Board
 from microkiln.compiler.backends.arm_dsp import ArmDsp
 from microkiln.compiler.backends.arm_fpu import ArmFpu
-from microkiln.compiler.backends.armv6m import ArmV6M
 from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.backends.ethos_u import EthosUBackend
 from microkiln.compiler.backends.helium import Helium
 from microkiln.compiler.backends.portable import PortableC
 from microkiln.compiler.backends.registry import find_backend, register_backend
-from microkiln.compiler.backends.rv32 import Rv32
+from microkiln.compiler.backends.scalar import ArmV6M, Rv32
 from microkiln.compiler.backends.target import parse_target
 from microkiln.errors import Refusal
 

@@ -11,8 +11,8 @@ from microkiln.compiler.backends.portable.recurrent import LOWERINGS
 from microkiln.compiler.interface.cost import budget_for
 from microkiln.compiler.interface.kernel import Function, Kernel
 from microkiln.compiler.interface.region import Region
+from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.patterns import Match, Pattern, is_op
 from microkiln.templates import Template
 
 _STEP = 4  # inputs
@@ -27,17 +27,13 @@ class _Product(Template):
     unrolled: int
 
 
-def patterns() -> list[Pattern]:
-    return [Pattern(name.lower(), is_op(name), check=_check) for name in LOWERINGS]
+def check(node: Node) -> bool | str:
+    return node.inputs[0].type.dtype != "float32" or "it is float32"
 
 
 def lower(region: Region) -> Kernel:
     unrolled = 1 if budget_for(region.optimize).compact_code else 8
     return LOWERINGS[region.root.op.name](region, partial(_multiply, unrolled=unrolled))
-
-
-def _check(match: Match) -> bool | str:
-    return match.root.inputs[0].type.dtype != "float32" or "it is float32"
 
 
 def _multiply(rows: Array, vector_type: str, unrolled: int) -> products.Product:

@@ -6,8 +6,9 @@ from microkiln.compiler.backends.helium.gemm import multiply_columns
 from microkiln.compiler.backends.helium.gemm_floats import multiply_floats
 from microkiln.compiler.backends.helium.gemm_int16 import multiply_int16
 from microkiln.compiler.backends.helium.im2col import Im2col
+from microkiln.compiler.backends.helium.requantize import unfitted_fractions
 from microkiln.compiler.backends.shared.accumulators import Sums, ungrouped
-from microkiln.compiler.backends.shared.checks import too_many_groups
+from microkiln.compiler.backends.shared.checks import quantized, too_many_groups
 from microkiln.compiler.backends.shared.windows import in_bytes, is_contiguous, joins_rows, padding_row, windowed_kernel
 from microkiln.compiler.interface.cost import budget_for
 from microkiln.compiler.interface.kernel import Function, Kernel
@@ -40,6 +41,13 @@ class _Gathering(Template):
     batch: int
     gather: Im2col
     multiply: Function
+
+
+def types(node: Node) -> str | None:
+    if node.output.type.dtype == "float32":
+        is_constant = all(tensor.is_constant for tensor in node.inputs[1:])
+        return None if is_constant else "its weights and bias are not constant"
+    return quantized("int8", "int16")(node) or unfitted_fractions(node)
 
 
 def check(node: Node) -> bool | str:

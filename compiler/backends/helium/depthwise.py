@@ -7,8 +7,15 @@ import numpy as np
 
 from microkiln.compiler.backends.helium import convolution
 from microkiln.compiler.backends.helium.addressing import PointerUse, Walk, covering
-from microkiln.compiler.backends.helium.requantize import HEADROOM, OCTET, HeliumEpilogue, HeliumRequantization
+from microkiln.compiler.backends.helium.requantize import (
+    HEADROOM,
+    OCTET,
+    HeliumEpilogue,
+    HeliumRequantization,
+    unfitted_fractions,
+)
 from microkiln.compiler.backends.shared.accumulators import Sums
+from microkiln.compiler.backends.shared.checks import quantized
 from microkiln.compiler.backends.shared.windows import Stretch, padding_row, stretches_of, windowed_kernel
 from microkiln.compiler.backends.shared.words import stream_of
 from microkiln.compiler.interface.cost import Budget, budget_for
@@ -65,6 +72,10 @@ class _Depthwise(Template):
     path = "kernels/helium/depthwise.c.j2"
     window: Window
     compute_row: Function
+
+
+def types(node: Node) -> str | None:
+    return quantized("int8")(node) or unfitted_fractions(node)
 
 
 def check(node: Node) -> bool | str:

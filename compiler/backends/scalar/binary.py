@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.backends.portable.maths import scale
-from microkiln.compiler.backends.scalar.isa import Isa
 from microkiln.compiler.backends.scalar.requantize import ScalarRequantization
 from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.checks import irregular_operand
@@ -77,7 +76,7 @@ def check(node: Node) -> bool | str:
     return True
 
 
-def lower(region: Region, isa: Isa) -> Kernel:
+def lower(region: Region) -> Kernel:
     node, op = region.root, region.root.op
     assert isinstance(op, Arithmetic)
     rows, stage, total = natural_rows(node.output), op.output_stage(node), node.output.type.size

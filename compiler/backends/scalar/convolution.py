@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.scalar.isa import CALL_BYTES, POINTER_BYTES, Assembly, Isa
 from microkiln.compiler.backends.scalar.packing import padded, split_excess, weight_words
 from microkiln.compiler.backends.scalar.requantize import Levels, ScalarRequantization
+from microkiln.compiler.backends.scalar.targets import CALL_BYTES, POINTER_BYTES, Assembly, Isa
 from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.loops import largest_divisor
 from microkiln.compiler.backends.shared.windows import padding_bytes

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from microkiln.compiler.backends.scalar.isa import Assembly, Isa
 from microkiln.compiler.backends.scalar.packing import as_words, padded, split_excess, weight_words
 from microkiln.compiler.backends.scalar.requantize import ScalarRequantization
+from microkiln.compiler.backends.scalar.targets import Assembly, Isa
 from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.loops import largest_divisor
 from microkiln.compiler.backends.shared.words import WORD, words

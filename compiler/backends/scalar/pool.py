@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.backends.portable.averaging import Averaging
-from microkiln.compiler.backends.scalar.isa import Isa
 from microkiln.compiler.backends.scalar.requantize import ScalarRequantization
 from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.backends.shared.loops import lanes_for, largest_divisor
@@ -54,7 +53,7 @@ class _Pool(_SmallPool):
     scaling: _Scaling | None
 
 
-def lower(region: Region, isa: Isa) -> Kernel:
+def lower(region: Region) -> Kernel:
     node, op = region.root, region.root.op
     assert isinstance(op, Pool)
     window = op.window(node.inputs)

@@ -1,7 +1,7 @@
 """Chooses the kernel for a layer with weights."""
 
 from microkiln.compiler.backends.scalar import convolution, dense, depthwise
-from microkiln.compiler.backends.scalar.isa import Isa
+from microkiln.compiler.backends.scalar.targets import Isa
 from microkiln.compiler.backends.shared.accumulators import Sums
 from microkiln.compiler.interface.cost import budget_for
 from microkiln.compiler.interface.kernel import Kernel

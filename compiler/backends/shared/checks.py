@@ -1,6 +1,7 @@
 """Why a kernel cannot take a node. Each gives the reason, or None, so that they can be joined by `or`."""
 
 import math
+from collections.abc import Callable
 from itertools import dropwhile
 
 from microkiln.compiler.interface.kernel import natural_rows
@@ -10,8 +11,22 @@ from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.reductions import Reduction
 
 
-def unsuited_types(node: Node, dtype: str = "int8") -> str | None:
-    """Why a kernel for quantised `dtype` values, with constant 8-bit weights and a constant bias, cannot take it."""
+def quantized(*dtypes: str) -> Callable[[Node], str | None]:
+    """The check for a kernel whose values all have one of these types, and whose weights are constant bytes."""
+
+    def check(node: Node) -> str | None:
+        dtype = node.output.type.dtype
+        return _unsuited_types(node, dtype if dtype in dtypes else dtypes[0])
+
+    return check
+
+
+def float_inputs(node: Node) -> str | None:
+    others = [tensor.type.dtype for tensor in node.inputs if tensor.type.dtype != "float32"]
+    return f"it has {others[0]} inputs, not float32" if others else None
+
+
+def _unsuited_types(node: Node, dtype: str) -> str | None:
     is_weighted = isinstance(node.op, Weighted)
     for tensor in (*(node.inputs[:1] if is_weighted else node.inputs), *node.outputs):
         if tensor.type.dtype != dtype:

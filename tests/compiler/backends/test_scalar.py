@@ -10,8 +10,7 @@ import pytest
 import microkiln
 from microkiln import Node, Tensor, ops
 from microkiln.boards import find_board
-from microkiln.compiler.backends.armv6m import ArmV6M
-from microkiln.compiler.backends.rv32 import Rv32
+from microkiln.compiler.backends.scalar import ArmV6M, Rv32
 from microkiln.compiler.backends.scalar.packing import HALF_WEIGHT, split_excess
 from microkiln.compiler.backends.scalar.requantize import ScalarRequantization
 from microkiln.compiler.backends.shared.accumulators import Sums

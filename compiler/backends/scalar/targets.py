@@ -1,4 +1,4 @@
-"""An instruction set as the kernels see it."""
+"""The instruction sets that the scalar kernels are written for, and what each has registers for."""
 
 from dataclasses import dataclass
 
@@ -19,6 +19,10 @@ class Isa:
     unrolled_groups: int  # of four weights, in a convolution's inner loop
     dense_spans: tuple[int, ...]  # the numbers of inputs that a dense layer can hold at once
     packs_rows: bool  # whether a 3x3 depthwise layer multiplies its upper two rows at once
+
+
+ARMV6M = Isa("armv6m", pairs=2, channels=1, least_pairs=2, unrolled_groups=9, dense_spans=(4,), packs_rows=True)
+RV32 = Isa("rv32", pairs=3, channels=2, least_pairs=1, unrolled_groups=2, dense_spans=(4, 8, 16), packs_rows=False)
 
 
 @dataclass(frozen=True)
