@@ -13,7 +13,7 @@ from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.lowering.cache import KernelCache
 from microkiln.compiler.lowering.lower import Lowered, Lowering, after_partition
 from microkiln.compiler.lowering.program import Program
-from microkiln.compiler.memory.external import ExternalBuffer, house_states
+from microkiln.compiler.memory.external import ExternalBuffer, place_states
 from microkiln.compiler.memory.ordering import order_for_memory
 from microkiln.compiler.passes import optimize
 from microkiln.compiler.passes.base import Sequential
@@ -39,35 +39,34 @@ def compile_graph(
     if context.setting("unique_spans") or context.enables(unique_spans.info):
         graph = unique_spans(graph)
 
-    goal, (residents, state_bytes) = goal or Goal(), house_states(graph)
+    goal, (externals, state_bytes) = goal or Goal(), place_states(graph)
     lowering = Lowering(board, backends, cache, goal)
-    layers, plan, least_ram = _within_limit(lowering, graph, residents, state_bytes)
+    layers, plan, least_ram = _within_limit(lowering, graph, externals, state_bytes)
     model_hash = source.file_hash or hashlib.sha256(str(source).encode()).hexdigest()
     used = tuple(backend for backend in backends if any(layer.target == backend.name for layer in layers))
     return Program(prefix, board, used, cpu_backend(backends).name, model_hash, graph, layers, plan, least_ram)
 
 
-def _within_limit(lowering: Lowering, graph: Graph, residents: Sequence[ExternalBuffer], state_bytes: int) -> Lowered:
-    """Under a limit on RAM, kernels with less scratch may fit where the usual ones do not, or faster ones may.
+def _within_limit(lowering: Lowering, graph: Graph, externals: Sequence[ExternalBuffer], state_bytes: int) -> Lowered:
+    """Under a limit on RAM, tries leaner kernels if the usual ones do not fit, and faster ones if there is room.
 
     If nothing fits, it gives the smallest.
     """
     goal, board = lowering.goal, lowering.board
 
-    def with_kernels(kernels: str | None) -> Lowered:
-        return replace(lowering, goal=replace(goal, kernels=kernels)).lower(graph, residents, state_bytes)
+    def lower_for(goal: Goal) -> Lowered:
+        return replace(lowering, goal=goal).lower(graph, externals, state_bytes)
 
-    lowered = with_kernels(goal.kernels)
+    lowered = lower_for(goal)
     if (most := goal.most_ram) is None:
         return lowered
     if lowered.least_ram > most:
-        return min(lowered, with_kernels("ram"), key=lambda each: each.least_ram)
-    may_spend = goal.ram_limit is not None and goal.optimize == "balanced" and not goal.kernels
-    if may_spend and not (lowered.plan.strips or board.npu or board.is_host):
-        fast = with_kernels("speed")
+        return min(lowered, lower_for(goal.with_leanest_kernels()), key=lambda each: each.least_ram)
+    if goal.may_spend_ram_on_kernels and not (lowered.plan.stripes or board.npu or board.is_host):
+        fast = lower_for(goal.with_fastest_kernels())
         kernels = (layer.kernel for layer in fast.layers if layer.kernel)
         constants = sum(values.nbytes for kernel in kernels for values in kernel.constants.values())
-        if fast.least_ram <= most and not fast.plan.strips and 2 * constants < board.placement.constants.size:
+        if fast.least_ram <= most and not fast.plan.stripes and 2 * constants < board.placement.constants.size:
             return fast._replace(least_ram=lowered.least_ram)
     return lowered
 

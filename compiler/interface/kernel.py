@@ -34,7 +34,7 @@ class Function:
 
     @classmethod
     def of(cls, stem: str, template: Template) -> "Function":
-        """The template has its own name as `function`, and prints any Function among its fields to name that."""
+        """In the template, `function` is its own name, and a field that is a Function prints as that one's name."""
         source = template.render(function=_OWN_NAME)
         callees = dict.fromkeys(callee for callee in _functions_in(template) if str(callee) in source)
         return cls(stem, source, template.path.endswith(".S.j2"), tuple(callees))
@@ -105,7 +105,7 @@ class Layout:
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     spared: tuple[tuple[int, int], ...] = ()
-    fast_bytes: int = 0  # of scratch in the pool `fast`
+    fast_bytes: int = 0  # its scratch in the pool `fast`
 
     def written(self) -> list[range]:
         spans, start = [], 0
@@ -149,28 +149,28 @@ class Kernel:
     rows: int
     constants: Mapping[str, Array] = field(default_factory=dict, repr=False)
     scratch_bytes: int = 0
-    stack_bytes: int = 0  # of arrays on the stack; plain frames are allowed for
-    constant_align: int = 1  # where the element type's own is not enough
+    stack_bytes: int = 0  # the size of its arrays on the stack; plain frames are counted already
+    constant_align: int = 1  # set it if its constants need more than their element type's alignment
     layout: Layout | None = None
-    returns_status: bool = False  # MICROKILN_OK, or an error that ends the run
+    returns_status: bool = False  # whether it returns MICROKILN_OK, or an error that ends the run
     schedules: tuple[Schedule, ...] = field(default=(), repr=False)
-    served_nodes: tuple[int, ...] = field(default=(), repr=False)  # by each computing operation of a command stream
-    # Where in its node's result each of those writes, in elements: the first, and the steps between rows and between
-    # columns. None for an intermediate value.
+    served_nodes: tuple[int, ...] = field(default=(), repr=False)  # the node of each operation of a stream
+    # Where each of those operations writes in its node's result, in elements: the offset, the stride of rows and the
+    # stride of columns. It is None if the operation writes an intermediate value.
     served_places: tuple[tuple[int, int, int] | None, ...] = field(default=(), repr=False)
     in_place: bool = False  # whether its output may lie exactly on an input of the same size
-    pixels: int = 1  # that it computes at once, so that a strip of rows is best a multiple of them
+    pixels: int = 1  # how many it computes at once; a stripe is best a multiple of that
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)  # by name; the model's header includes them
 
     @staticmethod
     def of_schedules(schedules: Sequence[Schedule]) -> "Kernel":
-        """It stands for whichever of them the compiler chooses and links."""
+        """A kernel that stands for whichever of the schedules the compiler chooses and links."""
         first = schedules[0]
         linked = first.link(0, tuple(first.size if offset is None else offset for offset in first.inputs))
         return dataclasses.replace(linked, layout=None, returns_status=True, schedules=tuple(schedules))
 
     def functions(self) -> Iterator[Function]:
-        """Callees before their callers."""
+        """Its functions, with callees before their callers."""
 
         def walk(function: Function) -> Iterator[Function]:
             for callee in function.callees:

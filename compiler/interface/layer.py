@@ -10,8 +10,8 @@ from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ops import Copy
 
 Pieces = tuple[tuple[Tensor, int], ...]
-_USUAL_TENSORS = 4  # among a layer's operands, and among its outputs, that the usual frames have room for
-_TENSOR_BYTES = 64  # of stack for each further one: its rows, their copy as an argument, and the kernel's place in them
+_USUAL_TENSORS = 4  # the usual stack frames have room for this many operands, and as many outputs
+_TENSOR_BYTES = 64  # the stack for each further one: its rows, their copy as an argument, and a pointer into them
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,8 +19,8 @@ class Layer:
     index: int
     region: Region
     kernel: Kernel | None  # None for a view
-    schedule: Schedule | None = None  # the one of its kernel's that is being planned, until it is linked
-    pieces: Pieces = ()  # of a view: its inputs, and where each starts, counted from the start of its output
+    schedule: Schedule | None = None  # the schedule of its kernel that is being tried, until it is linked
+    pieces: Pieces = ()  # a view's inputs, each with its offset from the start of the output
 
     @property
     def name(self) -> str:
@@ -39,6 +39,10 @@ class Layer:
     @property
     def macs(self) -> int:
         return sum(node.op.macs(node) for node in self.region.nodes)
+
+    @property
+    def work(self) -> int:
+        return sum(node.op.work(node) for node in self.region.nodes)
 
     @cached_property
     def operands(self) -> tuple[Tensor, ...]:
@@ -61,12 +65,12 @@ class Layer:
 
     @property
     def walks_rows(self) -> bool:
-        """Whether it has a kernel that is given its addresses."""
+        """Whether its kernel is given its addresses and a range of rows, and does not have them built in."""
         return bool(self.kernel and not (self.kernel.layout or self.kernel.schedules))
 
     @property
     def is_transfer(self) -> bool:
-        """Whether it only brings a state in or out."""
+        """Whether it only copies a value to or from an external buffer."""
         return isinstance(self.region.root.op, Copy) and not self.region.span
 
     @property
@@ -86,7 +90,7 @@ class Layer:
 
     @property
     def stack_bytes(self) -> int:
-        """Beyond the frames that every model is allowed."""
+        """The stack that it needs beyond the frames that every model is allowed."""
         further = sum(len(side[_USUAL_TENSORS:]) for side in (self.operands, self.outputs)) if self.walks_rows else 0
         return (self.kernel.stack_bytes if self.kernel else 0) + further * _TENSOR_BYTES
 

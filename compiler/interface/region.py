@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 
+from microkiln.compiler.interface.cost import DEFAULT_GOAL
 from microkiln.compiler.ir.graph import Graph, Node, Port, Span, joint_span
 from microkiln.compiler.ir.printer import print_graph
 from microkiln.compiler.ir.tensor import Tensor
@@ -19,7 +20,7 @@ class Part:
 
     pattern: str
     span: Span
-    refusals: tuple[Refused, ...] = ()  # by patterns of higher priority
+    refusals: tuple[Refused, ...] = ()  # why patterns of higher priority did not take it
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +30,7 @@ class Region:
     backend: str | None = None  # None for a view, which needs no code
     parts: tuple[Part, ...] = ()
     spent: frozenset[Tensor] = frozenset()  # the inputs that a `Schedule` may place in its block, and write over
-    optimize: str = "balanced"  # what its kernel is to favour, or else speed, ram or flash
+    optimize: str = DEFAULT_GOAL  # the goal that its kernel is to favour: balanced, speed, ram or flash
 
     @property
     def root(self) -> Node:
@@ -37,7 +38,7 @@ class Region:
 
     @property
     def output(self) -> Tensor:
-        """The first, where there are several."""
+        """The first output, where there are several."""
         return self.outputs[0]
 
     @property

@@ -27,7 +27,7 @@ class LayerCall(Template):
     constants: tuple[Place, ...]
     pools: tuple[Place, ...]  # its scratch, or for a kernel with a layout the pools themselves
     rows: int | None  # None for a kernel with a layout
-    in_strips: bool
+    in_stripes: bool
     in_place: bool
     pointers: tuple[Place, ...]  # its parameters
 
@@ -38,7 +38,7 @@ class Calls:
     def __init__(self, layers: Sequence[Layer], plan: MemoryPlan, store: Store, is_global: bool) -> None:
         self._plan, self._store, self._is_global = plan, store, is_global
         self._viewed = {layer.output: layer.operands[0] for layer in layers if layer.kernel is None}
-        self._in_strips = {index for strips in plan.strips for index in strips.layers}
+        self._in_stripes = {index for stripes in plan.stripes for index in stripes.layers}
 
     def place(self, tensor: Tensor) -> Place:
         if place := self._plan.place(tensor):
@@ -73,7 +73,7 @@ class Calls:
             tuple(constants),
             tuple(pools),
             None if kernel.layout else kernel.rows,
-            layer.index in self._in_strips,
+            layer.index in self._in_stripes,
             kernel.in_place and any(place == outputs[0][0] for place, _ in inputs),
             tuple(pointers[pointer] for pointer in sorted(pointers)),
         )

@@ -46,7 +46,7 @@ def lower_control(region: Region, optimize: Callable[[Graph], Graph], plan: Plan
     assert isinstance(op, Control)
     given = [Place(f"given{index}", is_const=True) for index in range(len(node.inputs))]
     results = [Place(f"result{index}") for index in range(len(node.outputs))]
-    homes = [*given[: -len(results)], *results] if isinstance(op, While) else given[1:]
+    external = [*given[: -len(results)], *results] if isinstance(op, While) else given[1:]
     constants, parts, scratch = bytearray(), [], 0
     inner: list[Layer] = []
 
@@ -56,10 +56,10 @@ def lower_control(region: Region, optimize: Callable[[Graph], Graph], plan: Plan
 
     for source in op.graphs:
         graph, is_condition = optimize(source), isinstance(op, While) and source is op.condition
-        before = {home: port.tensor for home, port in zip(homes, graph.inputs, strict=True)}
-        after = {} if is_condition else {home: port.tensor for home, port in zip(results, graph.outputs, strict=True)}
-        residents = [ExternalBuffer(home, before.get(home), after.get(home)) for home in before | after]
-        layers, memory = plan(replace(graph, inputs=(), outputs=graph.outputs * is_condition), residents)
+        before = {place: port.tensor for place, port in zip(external, graph.inputs, strict=True)}
+        after = {} if is_condition else {place: port.tensor for place, port in zip(results, graph.outputs, strict=True)}
+        externals = [ExternalBuffer(place, before.get(place), after.get(place)) for place in before | after]
+        layers, memory = plan(replace(graph, inputs=(), outputs=graph.outputs * is_condition), externals)
         calls = Calls(layers, memory, store, is_global=False)
         steps = [calls.call(layer, layer.kernel, layer.kernel.entry) for layer in layers if layer.kernel]
         result = calls.place(graph.outputs[0].tensor) if is_condition else None

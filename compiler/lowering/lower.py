@@ -16,10 +16,10 @@ from microkiln.compiler.lowering.cache import KernelCache
 from microkiln.compiler.lowering.control import lower_control
 from microkiln.compiler.lowering.partition import partition, transform_region
 from microkiln.compiler.memory.checker import check_plan
-from microkiln.compiler.memory.donation import Spending
+from microkiln.compiler.memory.donation import Donation
 from microkiln.compiler.memory.external import ExternalBuffer, with_transfers
 from microkiln.compiler.memory.plan import MemoryPlan
-from microkiln.compiler.memory.search import arrange
+from microkiln.compiler.memory.search import choose_plan
 from microkiln.compiler.memory.views import without_copies
 from microkiln.compiler.ops.control import Control
 from microkiln.compiler.passes import optimize
@@ -45,17 +45,19 @@ class Lowering:
     goal: Goal
 
     def lower(
-        self, graph: Graph, residents: Sequence[ExternalBuffer], state_bytes: int = 0, *, is_nested: bool = False
+        self, graph: Graph, externals: Sequence[ExternalBuffer], state_bytes: int = 0, *, is_nested: bool = False
     ) -> Lowered:
-        graph, homes = with_transfers(graph, residents)
+        graph, external = with_transfers(graph, externals)
         layers = self._layers(graph)
         is_pinned = any(layer.layout for layer in layers)  # Vela's own plan leaves no freedom
         shares = self.goal.shares_memory and PassContext.current().opt_level > 0 and not is_pinned
         if shares:
-            layers, homes = without_copies(graph, layers, homes, [each.name for each in self.backends if each.is_cpu])
+            layers, external = without_copies(
+                graph, layers, external, [each.name for each in self.backends if each.is_cpu]
+            )
         overhead = stack_bytes(layers) + driver_bytes(layers)
         goal = replace(self.goal, shares_memory=shares and not is_nested)
-        chosen, least_ram = arrange(graph, layers, homes, self.board, goal, overhead, state_bytes)
+        chosen, least_ram = choose_plan(graph, layers, external, self.board, goal, overhead, state_bytes)
         plan = replace(chosen.plan, state_bytes=state_bytes)
         linked = tuple(self._linked(layer, plan) for layer in chosen.layers)
         check_plan(plan, graph, linked)
@@ -64,7 +66,7 @@ class Lowering:
     def _layers(self, graph: Graph) -> list[Layer]:
         by_name, layers = {backend.name: backend for backend in self.backends}, list[Layer]()
         regions = partition(graph, self.backends)
-        spending = Spending(graph, regions)
+        donation = Donation(graph, regions)
         for index, region in enumerate(regions):
             if not (backend := by_name.get(region.backend or VIEW)):
                 layers.append(Layer(index, region, None, None, ((region.inputs[0], 0),)))
@@ -72,11 +74,11 @@ class Lowering:
             if (passes := after_partition(backend)).passes and PassContext.current().enables(passes.info):
                 region = transform_region(region, passes)
             if backend.merges:
-                region = replace(region, spent=spending.spent_by(index))
+                region = replace(region, spent=donation.donated_to(index))
             else:
-                region = replace(region, optimize=self.goal.kernels or self.goal.optimize)
+                region = replace(region, optimize=self.goal.kernel_goal)
             layers.append(Layer(index, region, self._kernel(region, backend)))
-            spending.note(layers[-1])
+            donation.note(layers[-1])
         return layers
 
     def _kernel(self, region: Region, backend: Backend) -> Kernel:
@@ -85,9 +87,9 @@ class Lowering:
         inner = replace(
             self,
             backends=tuple(each for each in self.backends if each.is_cpu),
-            goal=Goal(self.goal.kernels or self.goal.optimize),
+            goal=Goal(self.goal.kernel_goal),
         )
-        return lower_control(region, optimize, lambda graph, homes: inner.lower(graph, homes, is_nested=True)[:2])
+        return lower_control(region, optimize, lambda graph, external: inner.lower(graph, external, is_nested=True)[:2])
 
     def _linked(self, layer: Layer, plan: MemoryPlan) -> Layer:
         if not layer.schedule:

@@ -10,7 +10,7 @@ from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.lowering.lower import is_on_npu, stack_bytes
-from microkiln.compiler.memory.plan import MemoryPlan, Place, Strips
+from microkiln.compiler.memory.plan import MemoryPlan, Place, Stripes
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Program:
 
     @cached_property
     def calls(self) -> list[Layer]:
-        """The layers whose functions a run calls, in order. One that runs in strips is there many times."""
+        """The layers whose functions a run calls, in order. One that runs in stripes is there many times."""
         return [layer for step in self.plan.order(len(self.layers)) for layer, _ in self._calls_in(step)]
 
     @cached_property
@@ -70,13 +70,13 @@ class Program:
                     size, kept = layer.output.type.nbytes // layer.kernel.rows, plan.rings[layer.output]
                     places = (replace(ring, offset=ring.offset + row % kept * size) for row in rows)
                     probes += [Probe(calls, layer, layer.output, place, size) for place in places]
-            for layer in (self.layers[index] for index in (step.layers if isinstance(step, Strips) else [step])):
+            for layer in (self.layers[index] for index in (step.layers if isinstance(step, Stripes) else [step])):
                 whole = ((tensor, plan.place(tensor)) for tensor in layer.outputs if tensor not in plan.rings)
                 probes += [Probe(calls, layer, tensor, place, tensor.type.nbytes) for tensor, place in whole if place]
         return probes
 
-    def _calls_in(self, step: int | Strips) -> Iterator[tuple[Layer, range]]:
-        if isinstance(step, Strips):
+    def _calls_in(self, step: int | Stripes) -> Iterator[tuple[Layer, range]]:
+        if isinstance(step, Stripes):
             yield from ((self.layers[index], rows) for index, rows in step.calls())
         elif self.layers[step].kernel:
             yield self.layers[step], range(0)

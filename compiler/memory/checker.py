@@ -10,12 +10,12 @@ from microkiln.compiler.interface.kernel import Kernel, Layout
 from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.memory.plan import SCRATCH_ALIGN, MemoryPlan, Place, Strips, alignment_of
+from microkiln.compiler.memory.plan import SCRATCH_ALIGN, MemoryPlan, Place, Stripes, alignment_of
 from microkiln.errors import InternalError
 
 
 class _Span(NamedTuple):
-    """From `start` up to `stop`, each address holds a tensor's byte of that number less `base`."""
+    """The addresses from `start` up to `stop`. Address `a` holds byte `a - base` of a tensor."""
 
     start: int
     stop: int
@@ -25,12 +25,12 @@ class _Span(NamedTuple):
 def check_plan(plan: MemoryPlan, graph: Graph, layers: Sequence[Layer]) -> None:
     memory, caller = _Memory(plan), "the caller"
     made = {tensor for layer in layers for tensor in layer.outputs}
-    given = [*(port.tensor for port in graph.inputs), *(tensor for tensor in plan.homes if tensor not in made)]
+    given = [*(port.tensor for port in graph.inputs), *(tensor for tensor in plan.external if tensor not in made)]
     for act in (memory.store, memory.require):
         for tensor in given:
             act(tensor, caller)
     for step in plan.order(len(layers)):
-        for index, rows in step.calls() if isinstance(step, Strips) else [(step, None)]:
+        for index, rows in step.calls() if isinstance(step, Stripes) else [(step, None)]:
             layer = layers[index]
             if layer.kernel is None:
                 memory.view(layer)
@@ -52,7 +52,7 @@ class _Pool:
         self._holders: list[dict[Tensor, int]] = [{}]
 
     def write(self, span: _Span, tensor: Tensor | None) -> set[Tensor]:
-        """Gives the tensors that have lost bytes."""
+        """Returns the tensors that the write destroys."""
         if span.start >= span.stop:
             return set()
         first, end = self._split(span.start), self._split(span.stop)
@@ -73,7 +73,7 @@ class _Pool:
         return span.start == span.stop or all(holders.get(tensor) == span.base for holders in runs)
 
     def _split(self, address: int) -> int:
-        """The run that starts there."""
+        """Makes a run start at that address, and returns its index."""
         run = bisect_left(self._starts, address)
         if self._starts[run : run + 1] != [address]:
             self._starts.insert(run, address)
@@ -95,7 +95,7 @@ class _Memory:
         self.destroyers |= dict.fromkeys(self.pools[pointer].write(span, tensor), who)
 
     def spans(self, tensor: Tensor, place: Place, rows: range | None, row_bytes: int) -> Iterator[_Span]:
-        """Where those rows lie, or else the whole."""
+        """Where those rows lie, or the whole tensor if `rows` is None."""
         if rows is None:
             yield _Span(place.offset, place.offset + tensor.type.nbytes, place.offset)
             return
@@ -153,7 +153,7 @@ class _Memory:
         return a in offsets and b in offsets and -a.type.nbytes < offsets[a] - offsets[b] < b.type.nbytes
 
     def run_in_layout(self, layer: Layer, layout: Layout) -> None:
-        """Its author saw to it that it reads each input before it writes there."""
+        """Trusts the kernel to read each input before it writes over it."""
         for tensor, offset in layer.pins:
             if self.plan.offsets.get(tensor) != offset:
                 raise _wrong(f"{layer} has {tensor.name!r} at offset {offset}, but that lies elsewhere")

@@ -1,4 +1,4 @@
-"""Which inputs of a region are its own to place and to write over."""
+"""Buffer donation: finds the inputs that a region may place and write over, since nothing needs them after it."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Tensor
 
 
-class Spending:
+class Donation:
     def __init__(self, graph: Graph, regions: Sequence[Region]) -> None:
         self._regions = regions
         self._placed: set[Tensor] = set()
@@ -22,11 +22,12 @@ class Spending:
         self._last_reader |= {self._storage(port.tensor): len(regions) for port in graph.outputs}
 
     def note(self, layer: Layer) -> None:
+        """Records the tensors that the layer gives a place, so that no later one moves them."""
         self._placed.update(self._storage(tensor) for tensor, _ in layer.pins)
         self._placed.update(layer.outputs if layer.kernel and layer.kernel.schedules else ())
 
-    def spent_by(self, index: int) -> frozenset[Tensor]:
-        """Those that nothing reads later or under another name, and that no layer noted so far has given a place."""
+    def donated_to(self, index: int) -> frozenset[Tensor]:
+        """That region's inputs that nothing reads later or under another name, and that have no place yet."""
         stored = {tensor: self._storage(tensor) for tensor in self._regions[index].inputs}
         names = Counter(stored.values())
         return frozenset(

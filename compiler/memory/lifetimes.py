@@ -17,8 +17,8 @@ class Buffer:
     first: int
     last: int
     pin: int | None = None  # the offset that a layer's layout demands
-    anchor: tuple["Buffer", int] | None = None  # one that it lies inside, and where
-    # For a buffer that it may overlap: its own offset less the other's may not lie strictly inside these.
+    anchor: tuple["Buffer", int] | None = None  # a buffer that it lies inside, and its offset there
+    # For each buffer that it may overlap, the open ranges in which its offset minus the other's must not lie.
     barred: dict["Buffer", Sequence[tuple[int, int]]] = field(default_factory=dict)
 
     @property
@@ -26,8 +26,8 @@ class Buffer:
         return range(self.first, self.last + 1)
 
 
-def tensor_buffers(graph: Graph, layers: Sequence[Layer], homes: Container[Tensor]) -> dict[Tensor, Buffer]:
-    """A reshape's output has its input's buffer."""
+def tensor_buffers(graph: Graph, layers: Sequence[Layer], external: Container[Tensor]) -> dict[Tensor, Buffer]:
+    """The buffer of each tensor in the arena. A reshape's output shares its input's."""
     tensors: dict[Tensor, Buffer] = {}
 
     def create(tensor: Tensor, step: int) -> Buffer:
@@ -43,10 +43,10 @@ def tensor_buffers(graph: Graph, layers: Sequence[Layer], homes: Container[Tenso
     for step, layer in enumerate(layers):
         for tensor in layer.operands:
             keep(tensor, step)
-            if layer.schedule and tensor in tensors:  # Arm's driver checks this of a .tflite project's tensors
+            if layer.schedule and tensor in tensors:  # Arm's driver demands this in a .tflite project
                 tensors[tensor].align = ARENA_ALIGN
         if layer.kernel:
-            for output in (output for output in layer.outputs if output not in homes):
+            for output in (output for output in layer.outputs if output not in external):
                 create(output, step)
         elif source := tensors.get(layer.operands[0]):
             if source.size == layer.output.type.nbytes:
@@ -63,7 +63,7 @@ def tensor_buffers(graph: Graph, layers: Sequence[Layer], homes: Container[Tenso
 
 
 def live_bytes(buffers: Iterable[Buffer], steps: int) -> list[int]:
-    """Of the buffers that each layer finds there, and that it or a later one reads. Last, those of the outputs."""
+    """The bytes that are live as each layer starts, and finally those that are live after the last layer."""
     changes = [0] * (steps + 2)
     for buffer in set(buffers):
         changes[buffer.first + 1] += buffer.size

@@ -9,8 +9,8 @@ from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.passes.base import graph_pass
 
-_BEAM = 12  # orders that are kept after each step
-_CHOICES = 6  # of the nodes that are ready, for the next step of each
+_BEAM = 12  # how many orders are kept after each step
+_CHOICES = 6  # how many of the ready nodes are tried as each order's next step
 
 # Nodes by number, as a linked list. Orders share the tails, so a step costs the same however wide the graph is.
 _Links: TypeAlias = "tuple[int, _Links] | None"
@@ -27,7 +27,7 @@ class _Order(NamedTuple):
 @graph_pass(opt_level=2)
 def order_for_memory(graph: Graph) -> Graph:
     """A beam search. The file's order stays unless another has a lower peak."""
-    if not graph.has_reference:  # Vela's memory plan, or a user's side effects
+    if not graph.has_reference:  # Vela's memory plan and a user's side effects both depend on the order
         return graph
     search = _Search(graph)
     given, beam = search.start, [search.start]

@@ -12,11 +12,11 @@ from microkiln.compiler.memory.plan import ARENA_ALIGN, aligned
 Offsets = dict[Buffer, int]
 _Group = list[tuple[Buffer, int]]  # a buffer, and then those inside it with their offsets
 _Placed = tuple[Buffer, int]
-_Range = tuple[int, int]  # of offsets, without its ends
-_EFFORT = 120  # of a search: pairs of buffers compared, for each buffer
+_Range = tuple[int, int]  # an open range of offsets
+_EFFORT = 120  # a search compares at most this many pairs for each buffer
 _BISECTIONS = 5
 _NEAR_ENOUGH = 1.005
-_FEW = 16  # ranges, which are not worth joining
+_FEW = 16  # up to this many ranges are not worth joining
 
 
 def pack(buffers: Sequence[Buffer], least: int | None = None) -> Offsets:
@@ -71,7 +71,7 @@ def _first(group: _Group) -> int:
 
 
 def _barred(group: _Group, placed: Iterable[_Placed]) -> list[_Range]:
-    """The offsets that the placed buffers deny it."""
+    """The offsets at which the group would collide with a placed buffer."""
     return [
         (start - at + low, start - at + high)
         for other, start in placed
@@ -82,7 +82,7 @@ def _barred(group: _Group, placed: Iterable[_Placed]) -> list[_Range]:
 
 
 def _gaps(barred: Iterable[_Range], align: int, limit: float) -> Iterator[tuple[int, float]]:
-    """Each range of offsets that is left, up to `limit`: the lowest, which is aligned, and the highest."""
+    """The lowest and the highest offset of each free range up to `limit`. The lowest is aligned."""
     offset = 0
     for low, high in sorted(barred):
         if offset <= min(low, limit):

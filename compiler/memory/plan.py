@@ -1,4 +1,4 @@
-"""Where everything lies in the arena, and which layers run a few rows at a time to make that possible."""
+"""Where everything lies in the arena, and which layers run in stripes of rows to make that possible."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -22,9 +22,12 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Strips:
-    """Consecutive layers that take turns. `ends` has, before the first turn and after each, the row that each layer
-    has come to. A single layer may also go backwards."""
+class Stripes:
+    """The order in which a cascade's layers compute their rows.
+
+    `ends` has the row that each layer has come to, before the first turn and after each. A single layer may also go
+    backwards.
+    """
 
     layers: range
     ends: tuple[tuple[int, ...], ...]
@@ -56,22 +59,22 @@ class Block:
 @dataclass(frozen=True)
 class MemoryPlan:
     arena_bytes: int
-    offsets: Mapping[Tensor, int]  # constants, what has a home, and views of those have none
+    offsets: Mapping[Tensor, int]  # constants, external tensors and views of either have none
     scratch_offsets: Mapping[Layer, int]
-    fast_bytes: int = 0  # of a second pool, which holds nothing between layers
-    align: int = ARENA_ALIGN  # of each pool's address and size
+    fast_bytes: int = 0  # the size of a second pool, which holds nothing between layers
+    align: int = ARENA_ALIGN  # each pool's address and size are multiples of this
     state_bytes: int = 0
-    homes: Mapping[Tensor, Place] = field(default_factory=dict)  # outside the arena
-    rings: Mapping[Tensor, int] = field(default_factory=dict)  # the rows that are kept, of tensors that are never whole
-    strips: tuple[Strips, ...] = ()
+    external: Mapping[Tensor, Place] = field(default_factory=dict)  # the tensors that lie outside the arena
+    rings: Mapping[Tensor, int] = field(default_factory=dict)  # the rows kept of each tensor that is never whole
+    stripes: tuple[Stripes, ...] = ()
     blocks: tuple[Block, ...] = ()
 
     def place(self, tensor: Tensor) -> Place | None:
-        return Place("arena", self.offsets[tensor]) if tensor in self.offsets else self.homes.get(tensor)
+        return Place("arena", self.offsets[tensor]) if tensor in self.offsets else self.external.get(tensor)
 
-    def order(self, layers: int) -> Iterator[int | Strips]:
-        """The layers' indices, with each group that runs in strips in the place of its own."""
-        owners = {index: strips for strips in self.strips for index in strips.layers}
+    def order(self, layers: int) -> Iterator[int | Stripes]:
+        """The layers' indices in order. The layers of a cascade appear once, as their `Stripes`."""
+        owners = {index: stripes for stripes in self.stripes for index in stripes.layers}
         for index in range(layers):
             if index not in owners or index == owners[index].layers.start:
                 yield owners.get(index, index)

@@ -8,39 +8,40 @@ from microkiln.compiler.interface.kernel import Schedule
 from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.memory.cascades import Cascade
-from microkiln.compiler.memory.cascading import Cascading
+from microkiln.compiler.memory.cascades import Cascade, Cascading
 from microkiln.compiler.memory.lifetimes import Buffer, tensor_buffers
 from microkiln.compiler.memory.packing import Offsets, pack, top
-from microkiln.compiler.memory.plan import ARENA_ALIGN, SCRATCH_ALIGN, Block, MemoryPlan, Place, Strips, aligned
+from microkiln.compiler.memory.plan import ARENA_ALIGN, SCRATCH_ALIGN, Block, MemoryPlan, Place, Stripes, aligned
 from microkiln.errors import Refusal
 
 
 def plan_memory(
     graph: Graph,
     layers: Sequence[Layer],
-    homes: Mapping[Tensor, Place],
-    staging: Cascading,
+    external: Mapping[Tensor, Place],
+    cascading: Cascading,
     least: int,
     cache_line: int,
 ) -> MemoryPlan:
-    """Pools are whole cache lines, so that maintaining the cache for them touches nothing else. `least` is the size
-    to aim for."""
-    tensors = tensor_buffers(graph, layers, homes)
+    """`least` is the size of arena to aim for.
+
+    Pools are whole cache lines, so that cleaning or invalidating them touches nothing else.
+    """
+    tensors = tensor_buffers(graph, layers, external)
     pinned, scratch = _pinned(layers, tensors), {}
     for step, layer in enumerate(layers):
         if layer.schedule:
             scratch[layer] = _block(step, layer, layer.schedule, tensors)
         elif layer.scratch_bytes:
             scratch[layer] = Buffer(layer.scratch_bytes, SCRATCH_ALIGN, step, step)
-    working = [_chain(stage, layers, tensors, scratch) for stage in staging.stages if stage.rings]
-    for overlap in (stage.overlap for stage in staging.stages if stage.overlap):
+    working = [_working_buffer(cascade, layers, tensors, scratch) for cascade in cascading.cascades if cascade.rings]
+    for overlap in (cascade.overlap for cascade in cascading.cascades if cascade.overlap):
         before, after = tensors[overlap.input], tensors[overlap.output]
         barred = [(-overlap.below, 0), (0, overlap.above)] if overlap.in_place else [(-overlap.below, overlap.above)]
         after.barred[before], before.barred[after] = barred, [(-high, -low) for low, high in barred]
 
     buffers = list(dict.fromkeys([*pinned, *working, *scratch.values(), *tensors.values()]))
-    offsets = pack(buffers, least if staging.stages else None)
+    offsets = pack(buffers, least if cascading.cascades else None)
     layouts, align = [layer.layout for layer in layers if layer.layout], max(ARENA_ALIGN, cache_line)
     fast = [each.fast_bytes for layer in layers for each in (layer.layout, layer.schedule) if each]
     return MemoryPlan(
@@ -49,43 +50,43 @@ def plan_memory(
         {layer: offsets[buffer] for layer, buffer in scratch.items()},
         aligned(max(fast, default=0), align),
         align,
-        homes=homes,
-        rings={tensor: rows for stage in staging.stages for tensor, (rows, _) in stage.rings.items()},
-        strips=tuple(strips for stage in staging.stages for strips in _strips(stage, tensors, offsets)),
+        external=external,
+        rings={tensor: rows for cascade in cascading.cascades for tensor, (rows, _) in cascade.rings.items()},
+        stripes=tuple(stripes for cascade in cascading.cascades for stripes in _stripes(cascade, tensors, offsets)),
         blocks=tuple(_blocks(layers, tensors, scratch, offsets)),
     )
 
 
-def _chain(
-    stage: Cascade, layers: Sequence[Layer], tensors: dict[Tensor, Buffer], scratch: dict[Layer, Buffer]
+def _working_buffer(
+    cascade: Cascade, layers: Sequence[Layer], tensors: dict[Tensor, Buffer], scratch: dict[Layer, Buffer]
 ) -> Buffer:
-    """Whatever its layers touch is live throughout. One buffer holds its rings, and the scratch that they share."""
-    first, last, members = stage.layers[0], stage.layers[-1], layers[stage.layers.start : stage.layers.stop]
+    """One buffer for a cascade's rings and shared scratch. All that its layers touch stays live throughout."""
+    first, last, members = cascade.layers[0], cascade.layers[-1], layers[cascade.layers.start : cascade.layers.stop]
     working = Buffer(max(layer.scratch_bytes for layer in members), SCRATCH_ALIGN, first, last)
     for layer in members:
         for buffer in (tensors[tensor] for tensor in (*layer.operands, layer.output) if tensor in tensors):
             buffer.first, buffer.last = min(buffer.first, first), max(buffer.last, last)
         if layer in scratch:
             scratch[layer].anchor = working, 0
-    for tensor, (rows, row_bytes) in stage.rings.items():
+    for tensor, (rows, row_bytes) in cascade.rings.items():
         offset = aligned(working.size, SCRATCH_ALIGN)
         tensors[tensor].size, tensors[tensor].anchor = rows * row_bytes, (working, offset)
         working.size = offset + rows * row_bytes
     return working
 
 
-def _strips(stage: Cascade, tensors: Mapping[Tensor, Buffer], offsets: Offsets) -> Iterator[Strips]:
-    """A single layer's are as long as the distance that it was given allows."""
-    if stage.rings:
-        yield Strips(stage.layers, tuple(dict.fromkeys(map(tuple, np.stack(stage.ends, 1).tolist()))))
-    elif stage.overlap and stage.overlap.reach:
-        before, after = tensors[stage.overlap.input], tensors[stage.overlap.output]
+def _stripes(cascade: Cascade, tensors: Mapping[Tensor, Buffer], offsets: Offsets) -> Iterator[Stripes]:
+    """A single layer's stripes are as tall as the distance between its input and its output allows."""
+    if cascade.rings:
+        yield Stripes(cascade.layers, tuple(dict.fromkeys(map(tuple, np.stack(cascade.ends, 1).tolist()))))
+    elif cascade.overlap and cascade.overlap.reach:
+        before, after = tensors[cascade.overlap.input], tensors[cascade.overlap.output]
         distance = offsets[after] - offsets[before]
         if (
             -after.size < distance < before.size
-            and len(ends := stage.overlap.reach.ends(distance, stage.overlap.grain)) > 2
+            and len(ends := cascade.overlap.reach.ends(distance, cascade.overlap.grain)) > 2
         ):
-            yield Strips(stage.layers, tuple((end,) for end in ends))
+            yield Stripes(cascade.layers, tuple((end,) for end in ends))
 
 
 def _blocks(
@@ -105,7 +106,7 @@ def _blocks(
 
 
 def _block(step: int, layer: Layer, schedule: Schedule, tensors: dict[Tensor, Buffer]) -> Buffer:
-    """While the layer runs, its block stands for the tensors in it."""
+    """The buffer of a schedule's block. While the layer runs, it stands for the tensors inside it."""
     block = Buffer(schedule.size, ARENA_ALIGN, step, step)
     for tensor, offset in zip((*layer.operands, *layer.outputs), (*schedule.inputs, *schedule.outputs), strict=True):
         if offset is not None:

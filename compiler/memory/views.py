@@ -1,4 +1,4 @@
-"""Drops the copies whose bytes can be left where they are: slices, concatenations, and transfers to and from homes."""
+"""Drops the copies whose bytes can be left where they are: slices, concatenations, and external transfers."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -15,32 +15,32 @@ from microkiln.compiler.ops import Concatenation, Slice
 
 
 def without_copies(
-    graph: Graph, layers: Sequence[Layer], homes: Mapping[Tensor, Place], backends: Container[str]
+    graph: Graph, layers: Sequence[Layer], external: Mapping[Tensor, Place], backends: Container[str]
 ) -> tuple[list[Layer], dict[Tensor, Place]]:
-    """Only layers of these backends are dropped, and nothing moves that a layer with addresses built in touches."""
-    finder = _Finder(graph, layers, homes)
+    """Drops only layers of these backends, and never moves a tensor of a kernel that has its addresses built in."""
+    finder = _Finder(graph, layers, external)
     ours = [layer for layer in layers if layer.target in backends and len(layer.region.nodes) == 1]
     for layer in ours:
         finder.try_movement(layer)
     transfers = [layer for layer in ours if layer.is_transfer]
-    stores = {homes[layer.output]: layer for layer in transfers if layer.output in homes}
+    stores = {external[layer.output]: layer for layer in transfers if layer.output in external}
     last_reads = {
-        home: finder.try_load(layer, home, stores.get(home))
+        place: finder.try_load(layer, place, stores.get(place))
         for layer in transfers
-        if (home := homes.get(layer.operands[0]))
+        if (place := external.get(layer.operands[0]))
     }
-    for home, layer in stores.items():
-        finder.try_store(layer, home, last_reads.get(home, -1))
-    return finder.layers, finder.homes
+    for place, layer in stores.items():
+        finder.try_store(layer, place, last_reads.get(place, -1))
+    return finder.layers, finder.external
 
 
 class _Finder:
-    def __init__(self, graph: Graph, layers: Sequence[Layer], homes: Mapping[Tensor, Place]) -> None:
-        self.layers, self.homes = list(layers), dict(homes)
+    def __init__(self, graph: Graph, layers: Sequence[Layer], external: Mapping[Tensor, Place]) -> None:
+        self.layers, self.external = list(layers), dict(external)
         self.outputs = {port.tensor for port in graph.outputs}
         self.makers = {tensor: layer for layer in layers for tensor in layer.outputs}
         self.last_read = {tensor: layer.index for layer in layers for tensor in layer.operands}
-        self.storage: dict[Tensor, Tensor] = {}  # of a reshape's output
+        self.storage: dict[Tensor, Tensor] = {}  # for a reshape's output, the tensor whose bytes it is
         self.inside: dict[Tensor, list[tuple[Tensor, int]]] = defaultdict(list)  # its views, and their offsets
         for layer in layers:
             if layer.kernel is None:
@@ -48,7 +48,7 @@ class _Finder:
                 self.inside[layer.operands[0]].append((layer.output, 0))
         placing = (layer for layer in layers if layer.kernel and not layer.walks_rows)
         self.fixed = {self.stored(tensor) for layer in placing for tensor in (*layer.operands, *layer.outputs)}
-        self.parts: set[Tensor] = set()  # that lie inside a concatenation
+        self.parts: set[Tensor] = set()  # the tensors that lie inside a concatenation
         self.slices: set[Tensor] = set()
 
     def stored(self, tensor: Tensor) -> Tensor:
@@ -74,26 +74,26 @@ class _Finder:
             return
         self.drop(layer, pieces)
 
-    def try_load(self, layer: Layer, home: Place, store: Layer | None) -> int:
-        """The last layer to read the home."""
+    def try_load(self, layer: Layer, place: Place, store: Layer | None) -> int:
+        """Lets readers use the external buffer directly, if that is safe. Returns the last layer that reads it."""
         last = max(self.last_read.get(member, -1) for member, _ in self.family(layer.output))
         if self.can_leave(layer.output) and (store is None or last < store.index):
-            self.move(layer.output, home, layer)
+            self.move(layer.output, place, layer)
             return last
         return layer.index
 
-    def try_store(self, layer: Layer, home: Place, last_read: int) -> None:
+    def try_store(self, layer: Layer, place: Place, last_read: int) -> None:
         value = self.stored(layer.operands[0])
         maker = self.makers.get(value)
         if maker and self.layers[maker.index].kernel and maker.index > last_read and self.can_leave(value):
-            self.move(value, home, layer)
+            self.move(value, place, layer)
 
     def can_leave(self, tensor: Tensor) -> bool:
-        barred = self.outputs, self.fixed, self.parts, self.homes
+        barred = self.outputs, self.fixed, self.parts, self.external
         return not any(member in each for member, _ in self.family(tensor) for each in barred)
 
-    def move(self, tensor: Tensor, home: Place, transfer: Layer) -> None:
-        self.homes |= {member: replace(home, offset=home.offset + at) for member, at in self.family(tensor)}
+    def move(self, tensor: Tensor, place: Place, transfer: Layer) -> None:
+        self.external |= {member: replace(place, offset=place.offset + at) for member, at in self.family(tensor)}
         self.drop(transfer, ((transfer.operands[0], 0),))
 
     def drop(self, layer: Layer, pieces: Pieces) -> None:
@@ -101,7 +101,7 @@ class _Finder:
 
 
 def _pieces(node: Node) -> Pieces:
-    """None unless each input is one aligned run of the output's bytes, or the output one of the input's."""
+    """Empty unless each input is one aligned run of the output's bytes, or the output is one of the input's."""
     op, output = node.op, node.outputs[0]
     if isinstance(op, Slice):
         (data,), taken = node.inputs, op.boxes(node.inputs)[0].source

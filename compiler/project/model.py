@@ -15,7 +15,7 @@ from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.lowering.calls import Calls, LayerCall
 from microkiln.compiler.lowering.lower import is_on_npu
 from microkiln.compiler.lowering.program import Program
-from microkiln.compiler.memory.external import house_states
+from microkiln.compiler.memory.external import place_states
 from microkiln.compiler.memory.plan import Place
 from microkiln.errors import Refusal
 from microkiln.templates import MARK, Template
@@ -166,10 +166,10 @@ class _Emitter:
         return self.calls.call(layer, kernel, self.names[kernel.entry])
 
     def resets(self) -> Iterator[_Reset]:
-        for state, resident in zip(self.program.graph.states, house_states(self.program.graph)[0], strict=True):
+        for state, buffer in zip(self.program.graph.states, place_states(self.program.graph)[0], strict=True):
             raw = np.frombuffer(state.initial.tobytes(), np.int8)
             start = int(raw[0]) if (raw == raw[0]).all() else self.store("tensor", raw, 1)
-            yield _Reset(resident.home.offset, raw.size, start)
+            yield _Reset(buffer.place.offset, raw.size, start)
 
     def store(self, role: str, values: Array, align: int) -> Place:
         """Equal arrays are stored once."""

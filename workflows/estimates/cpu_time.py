@@ -58,6 +58,6 @@ class CpuTimer:
 
 
 def _cpu_layers(program: Program) -> tuple[Hashable, ...]:
-    """With the strips in which they run, since each call takes time too."""
-    calls = [call for strips in program.plan.strips for call in strips.calls()]
+    """With the stripes in which they run, since each call takes time too."""
+    calls = [call for stripes in program.plan.stripes for call in stripes.calls()]
     return (*((layer.title, layer.target) for layer in program.steps if not is_on_npu(layer)), *calls)

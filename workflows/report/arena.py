@@ -62,7 +62,7 @@ def arena_map(program: Program, streams: Mapping[Layer, ethos_u.CommandStream]) 
             numbers = sorted({source.index for source in node.span}) if node else layer.source_ops
             marks += [(start + step + 0.5, operator_numbers(numbers[:1]))] * bool(served or not step)
     turns = [
-        (edges[each.layers.start], edges[each.layers.stop]) for each in program.plan.strips if len(each.layers) > 1
+        (edges[each.layers.start], edges[each.layers.stop]) for each in program.plan.stripes if len(each.layers) > 1
     ]
     return ArenaMap(program.plan.arena_bytes, max(edges[-1], 1), tenants, marks, turns)
 

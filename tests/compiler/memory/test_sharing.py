@@ -50,9 +50,9 @@ def test_every_tensor_of_a_random_network_is_right(seed):
 
 def test_the_random_networks_use_every_way_to_share():
     programs = [compiled(random_network(seed), optimize="ram") for seed in range(14)]
-    strips = [each for program in programs for each in program.plan.strips]
+    stripes = [each for program in programs for each in program.plan.stripes]
     free = {layer.region.root.op.name for program in programs for layer in program.layers if not layer.kernel}
-    assert {(len(each.layers) > 1, each.is_backwards) for each in strips} == {
+    assert {(len(each.layers) > 1, each.is_backwards) for each in stripes} == {
         (True, False),
         (False, False),
         (False, True),
@@ -102,11 +102,11 @@ def test_the_checker_catches_a_ring_or_a_lead_that_is_a_row_short(depths):
 
 def test_the_checker_catches_strips_that_are_out_of_turn_or_missing():
     program = compiled(convolutions(4, 64, 4), find_board("host"), optimize="ram")
-    (strips,) = program.plan.strips
-    early = tuple((first, min(32, second + bool(first))) for first, second in strips.ends)
-    for ends in (early, strips.ends[:-1]):
+    (stripes,) = program.plan.stripes
+    early = tuple((first, min(32, second + bool(first))) for first, second in stripes.ends)
+    for ends in (early, stripes.ends[:-1]):
         with pytest.raises(InternalError, match="needs 't"):
-            check_plan(replace(program.plan, strips=(replace(strips, ends=ends),)), program.graph, program.layers)
+            check_plan(replace(program.plan, stripes=(replace(stripes, ends=ends),)), program.graph, program.layers)
 
 
 def test_a_branch_is_finished_before_the_next_begins():

@@ -67,5 +67,5 @@ def _code_and_operands(program: Program) -> int:
     read = {*(tensor for layer in program.layers for tensor in layer.operands)}
     stored = (tensor for tensor in read | {port.tensor for port in program.graph.outputs} if tensor.is_constant)
     data = sum(tensor.type.nbytes for tensor in stored) + program.plan.state_bytes
-    turns = sum(1 for strips in program.plan.strips for _ in strips.calls())
+    turns = sum(1 for stripes in program.plan.stripes for _ in stripes.calls())
     return sum(map(len, texts)) + _LAYER_BYTES * len(program.layers) + _TURN_BYTES * turns + data
