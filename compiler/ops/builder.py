@@ -15,12 +15,12 @@ from microkiln.compiler.ir import limits
 from microkiln.compiler.ir.graph import Node, Operator, Span
 from microkiln.compiler.ir.tensor import Array, Quantization, Tensor, TensorType
 from microkiln.compiler.ir.verifier import verify_node
-from microkiln.compiler.ops import Concatenation, Reshape, Slice
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.indexing import Indexed
-from microkiln.compiler.ops.movement import Movement
+from microkiln.compiler.ops.movement import Concatenation, Movement, Slice
 from microkiln.compiler.ops.quantized import is_quantized
 from microkiln.compiler.ops.rearrange import Rearrangement, Transpose
+from microkiln.compiler.ops.reshape import Reshape
 from microkiln.compiler.ops.resize import Sampling
 
 MOVES = Reshape, Movement, Rearrangement, Sampling, Indexed
