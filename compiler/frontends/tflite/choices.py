@@ -1,4 +1,4 @@
-"""The rows of `operators` for ONE_HOT and SIGN, which are made of comparisons, and for TOPK_V2."""
+"""Converters for ONE_HOT and SIGN, which are made of comparisons."""
 
 from collections.abc import Callable
 
@@ -14,7 +14,6 @@ from microkiln.compiler.ops import Reshape
 from microkiln.compiler.ops.checks import require, require_dtype
 from microkiln.compiler.ops.logic import Cast, Equal, Greater, Less, SelectV2
 from microkiln.compiler.ops.quantized import PLAIN
-from microkiln.compiler.ops.ranking import TopkV2
 
 _MAX_DEPTH = 2**20
 
@@ -48,8 +47,4 @@ def _sign(entry: Entry) -> list[Node]:
     ]
 
 
-def _top_k(entry: Entry) -> list[Node]:
-    return [Node(TopkV2(*entry.integers(1, "count", 1)), (entry.input(0),), tuple(entry.outputs))]
-
-
-EXPANSIONS: dict[str, Callable[[Entry], list[Node]]] = {"ONE_HOT": _one_hot, "SIGN": _sign, "TOPK_V2": _top_k}
+EXPANSIONS: dict[str, Callable[[Entry], list[Node]]] = {"ONE_HOT": _one_hot, "SIGN": _sign}

@@ -1,9 +1,7 @@
-"""The rows of `operators` for the operators that only rearrange values."""
+"""Converters for the operators that only rearrange values."""
 
 import math
 from collections.abc import Callable
-from functools import partial
-from typing import Any
 
 import numpy as np
 import tflite
@@ -13,15 +11,15 @@ from microkiln.compiler.frontends.operands import axis_of, completed
 from microkiln.compiler.frontends.tflite import shapes, slices
 from microkiln.compiler.frontends.tflite.entry import Converted, Entry, fused_activation
 from microkiln.compiler.frontends.tflite.shapes import chain, known, shaped
-from microkiln.compiler.ir.graph import Node, Operator
+from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.limits import RANK
 from microkiln.compiler.ir.tensor import Shape, Tensor
 from microkiln.compiler.ops.checks import require, require_quantized
 from microkiln.compiler.ops.fixed_point import round_array
 from microkiln.compiler.ops.indexing import Gather
 from microkiln.compiler.ops.quantized import QUANTIZED
-from microkiln.compiler.ops.rearrange import BatchToSpaceNd, DepthToSpace, SpaceToBatchNd, SpaceToDepth, Tile, Transpose
-from microkiln.compiler.ops.resize import MirrorPad, Resize, ResizeBilinear
+from microkiln.compiler.ops.rearrange import BatchToSpaceNd, SpaceToBatchNd
+from microkiln.compiler.ops.resize import MirrorPad
 
 
 def _reshape(entry: Entry) -> Converted:
@@ -117,21 +115,6 @@ def _pack(entry: Entry) -> list[Node]:
     return [*views, Node(ops.Concatenation(axis), tuple(view.output for view in views), tuple(entry.outputs))]
 
 
-def _resize(kind: type[Resize], options_kind: Any, entry: Entry) -> Converted:
-    options, (rows, columns) = entry.options(options_kind), entry.integers(1, "size", 2)
-    modes = (options.AlignCorners(), options.HalfPixelCenters()) if options else ()
-    return kind((rows, columns), *modes), (entry.input(0),)
-
-
-def _transpose(entry: Entry) -> Converted:
-    rank = len(entry.input(0).shape)
-    return Transpose(tuple(axis_of(axis, rank) for axis in entry.integers(1, "order", rank))), (entry.input(0),)
-
-
-def _blocks(kind: Callable[[int], Operator], options_kind: Any, entry: Entry) -> Converted:
-    return kind(entry.required_options(options_kind).BlockSize()), (entry.input(0),)
-
-
 def _spatial_margins(entry: Entry, block: Shape) -> tuple[Shape, Shape]:
     rest = (0,) * (len(entry.input(0).shape) - len(block) - 1)
     before, after = _margins(entry, 2, len(block))
@@ -152,18 +135,12 @@ def _batch_to_space(entry: Entry) -> list[Node]:
 
 
 CONVERTERS: dict[str, Callable[[Entry], Converted]] = {
-    "DEPTH_TO_SPACE": partial(_blocks, DepthToSpace, tflite.DepthToSpaceOptions),
     "EXPAND_DIMS": _expand_dims,
     "MIRROR_PAD": _mirror_pad,
     "PAD": _pad,
     "PADV2": _pad,
     "RESHAPE": _reshape,
-    "RESIZE_BILINEAR": partial(_resize, ResizeBilinear, tflite.ResizeBilinearOptions),
-    "RESIZE_NEAREST_NEIGHBOR": partial(_resize, ops.ResizeNearestNeighbor, tflite.ResizeNearestNeighborOptions),
-    "SPACE_TO_DEPTH": partial(_blocks, SpaceToDepth, tflite.SpaceToDepthOptions),
     "SQUEEZE": _squeeze,
-    "TILE": lambda entry: (Tile(tuple(entry.integers(1, "multiples"))), (entry.input(0),)),
-    "TRANSPOSE": _transpose,
 }
 EXPANSIONS: dict[str, Callable[[Entry], list[Node]]] = {
     "BATCH_TO_SPACE_ND": _batch_to_space,

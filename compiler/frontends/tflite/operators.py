@@ -1,9 +1,12 @@
 """From a .tflite operator and its options to one of ours."""
 
 from collections.abc import Callable
+from functools import partial
 
 from microkiln.compiler import ops
 from microkiln.compiler.frontends.tflite import arithmetic, choices, custom, movement, recurrent
+from microkiln.compiler.frontends.tflite.attributes import read_builtin, with_inputs
+from microkiln.compiler.frontends.tflite.builtins import BUILTINS
 from microkiln.compiler.frontends.tflite.entry import Converted, Entry
 from microkiln.compiler.frontends.tflite.vela import segment
 from microkiln.compiler.ir.graph import Node
@@ -27,14 +30,14 @@ def convert(name: str, entry: Entry) -> list[Node]:
     return [Node(op, operands, tuple(entry.outputs))]
 
 
-_CONVERTERS: dict[str, Callable[[Entry], Converted]] = {
-    ETHOS_U: segment,
-    **arithmetic.CONVERTERS,
-    **movement.CONVERTERS,
-}
+_CONVERTERS: dict[str, Callable[[Entry], Converted]] = {ETHOS_U: segment, **movement.CONVERTERS}
 
-# Those that may become several nodes.
+# These may give several nodes. An operator's own function takes the place of its row.
 _EXPANSIONS: dict[str, Callable[[Entry], list[Node]]] = {
+    **{
+        name: partial(read_builtin, row, complete=arithmetic.COMPLETIONS.get(name, with_inputs))
+        for name, row in BUILTINS.items()
+    },
     **arithmetic.EXPANSIONS,
     **choices.EXPANSIONS,
     **movement.EXPANSIONS,

@@ -1,4 +1,4 @@
-"""The rows of `operators` for the operators that take parts of a tensor."""
+"""Converters for the operators that take parts of a tensor."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from microkiln.compiler.frontends.tflite.shapes import chain, known, shaped
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Quantization, Shape, Tensor, TensorType
 from microkiln.compiler.ops.checks import require
-from microkiln.compiler.ops.indexing import DynamicSlice, DynamicUpdateSlice, Gather, GatherNd
+from microkiln.compiler.ops.indexing import DynamicSlice, Gather
 
 
 def _slice(entry: Entry) -> list[Node]:
@@ -164,12 +164,8 @@ def _embedding_lookup(entry: Entry) -> list[Node]:
 
 
 EXPANSIONS: dict[str, Callable[[Entry], list[Node]]] = {
-    "DYNAMIC_UPDATE_SLICE": lambda entry: [
-        Node(DynamicUpdateSlice(), tuple(map(entry.input, range(3))), tuple(entry.outputs))
-    ],
     "EMBEDDING_LOOKUP": _embedding_lookup,
     "GATHER": _gather,
-    "GATHER_ND": lambda entry: [Node(GatherNd(), (entry.input(0), entry.input(1)), tuple(entry.outputs))],
     "REVERSE_V2": _reverse,
     "SLICE": _slice,
     "SPLIT": _split,

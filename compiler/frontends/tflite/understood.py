@@ -5,28 +5,12 @@ from typing import Any
 
 import tflite
 
+from microkiln.compiler.frontends.tflite.builtins import newest_version
 from microkiln.compiler.frontends.tflite.entry import Entry
 from microkiln.compiler.frontends.tflite.fields import changed_fields, unknown_field
 from microkiln.compiler.frontends.tflite.file import enum_names
 from microkiln.compiler.ops.checks import require
 
-# The operators by their newest versions in LiteRT 2.4. The rest have only version 1.
-_VERSIONS = {
-    2: """COS DEPTH_TO_SPACE DIV EXP FLOOR_MOD L2_NORMALIZATION LEAKY_RELU LESS_EQUAL LOG LOG_SOFTMAX RANGE
-        REDUCE_PROD SELECT_V2 SIGN SIN SPACE_TO_DEPTH SQRT SQUARED_DIFFERENCE SQUEEZE SUM""",
-    3: """ARG_MAX ARG_MIN AVERAGE_POOL_2D FLOOR_DIV GELU GREATER GREATER_EQUAL LESS LOGISTIC MAX_POOL_2D MEAN
-        MIRROR_PAD REDUCE_MAX REDUCE_MIN RELU RELU6 RSQRT SPLIT_V TANH TILE TOPK_V2""",
-    4: """BATCH_TO_SPACE_ND MAXIMUM MINIMUM NOT_EQUAL RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR REVERSE_V2 SELECT
-        SOFTMAX SPACE_TO_BATCH_ND SVDF UNIDIRECTIONAL_SEQUENCE_LSTM""",
-    5: "ABS BATCH_MATMUL BROADCAST_TO EQUAL FILL PACK SPLIT SUB TRANSPOSE_CONV",
-    6: "ADD DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP GATHER_ND PAD PADV2 QUANTIZE UNPACK",
-    7: "CONCATENATION DEPTHWISE_CONV_2D",
-    8: "CONV_2D GATHER MUL SLICE STRIDED_SLICE",
-    9: "TRANSPOSE",
-    10: "CAST DEQUANTIZE",
-    17: "FULLY_CONNECTED",
-}
-_NEWEST = {name: version for version, names in _VERSIONS.items() for name in names.split()}
 _OPTION_KINDS = enum_names(tflite.BuiltinOptions)
 
 # The options that cannot change a result in the forms that are not refused.
@@ -41,7 +25,7 @@ _IDLE = {
 
 def require_known(name: str, entry: Entry) -> None:
     """Before its conversion, for an operator that has a converter."""
-    version, newest = entry.file.operator_code(entry.table).Version(), _NEWEST.get(name, 1)
+    version, newest = entry.file.operator_code(entry.table).Version(), newest_version(name)
     require(version <= newest, f"its version {version} is newer than {newest}, the last that is supported")
     require((number := unknown_field(entry.table)) is None, f"it has field {number} of a newer schema")
     require(not entry.table.BuiltinOptions2Type(), "it has the options of another operator")

@@ -7,7 +7,7 @@ from pathlib import Path
 import tflite
 
 from microkiln.compiler import ops
-from microkiln.compiler.frontends.tflite import arithmetic
+from microkiln.compiler.frontends.tflite.builtins import BUILTINS
 from tests.support import operator_table, random_arithmetic, random_files
 from tests.support.environment import needs_tflite_micro
 
@@ -32,6 +32,6 @@ def test_every_type_of_every_arithmetic_operator_is_drawn():
     nodes += [node for form in random_files.FORMS for node in random_files.random_file_nodes(*form, 8, seed=0)]
     main_input = {"SELECT": 1, "SELECT_V2": 1, "TRANSPOSE_CONV": 2}
     drawn = {(node.op.name, node.inputs[main_input.get(node.op.name, 0)].type.dtype) for node in nodes}
-    names = (arithmetic.CONVERTERS | arithmetic.EXPANSIONS).keys() & ops.OPERATORS.keys()
+    names = {name for name, row in BUILTINS.items() if not row.op.moves_values} - {"RESIZE_BILINEAR", "TOPK_V2"}
     declared = {(name, dtype) for name in names for dtype in ops.OPERATORS[name].dtypes}
     assert sorted(declared - drawn) == [("DEQUANTIZE", "float16")]  # which is folded as a file is read
