@@ -9,14 +9,10 @@ import click
 
 import microkiln
 from microkiln.cli import projects, running, suites
-from microkiln.cli.options import (
-    PATH,
-    custom_operators_option,
-    input_shapes_option,
-    json_option,
-)
+from microkiln.cli.options import PATH, json_option, options_of
 from microkiln.cli.output import print_json
 from microkiln.errors import printable
+from microkiln.workflows.options import CompilerOptions
 
 
 def _print_python(context: click.Context, _option: click.Parameter, is_given: bool) -> None:
@@ -45,8 +41,7 @@ def commands() -> None:
 @commands.command()
 @click.argument("model", type=PATH)
 @click.option("--commands", "disassemble", is_flag=True, help="Also list the commands of each Ethos-U stream.")
-@input_shapes_option
-@custom_operators_option
+@options_of(CompilerOptions, "input_shapes", "custom_operators")
 @json_option
 def inspect(model: Path, disassemble: bool, as_json: bool, **options: Any) -> None:
     """Show a model's inputs, outputs and operators."""

@@ -6,41 +6,19 @@ from typing import Any
 import click
 
 import microkiln
-from microkiln.cli.compiler_options import CompilingCommand, compiler_options
-from microkiln.cli.options import (
-    PATH,
-    TOOLCHAINS,
-    board_option,
-    json_option,
-    memory_mode_option,
-    npu_option,
-    place_option,
-    toolchain_option,
-)
+from microkiln.cli.backend_options import CompilingCommand
+from microkiln.cli.options import PATH, board_option, json_option, options_of
 from microkiln.cli.output import asides, print_json, progress_display
 from microkiln.errors import printable
-
-KINDS = ("make", "cmake", "sources", "zephyr", "arduino", "pico-sdk", "esp-idf", "cmsis-pack", "mlf", "tflite")
+from microkiln.workflows.options import TOOLCHAINS, CompileKeywords
 
 
 @click.command("compile", cls=CompilingCommand)
 @click.argument("models", metavar="MODEL...", type=PATH, nargs=-1, required=True)
 @board_option
 @click.option("-o", "--output", "directory", type=PATH, required=True, metavar="DIR", help="The project's folder.")
-@click.option(
-    "--project",
-    type=click.Choice(KINDS),
-    default="make",
-    show_default=True,
-    help="make and cmake are whole firmware, and sources is the model alone.",
-)
 @click.option("--force", is_flag=True, help="Replace generated files even where they were edited.")
-@compiler_options
-@npu_option
-@memory_mode_option
-@place_option
-@click.option("--core", metavar="NAME", help="In place of the board's, such as cortex-m33 for the emulator.")
-@toolchain_option
+@options_of(CompileKeywords)
 @json_option
 def compile_(models: tuple[Path, ...], directory: Path, force: bool, as_json: bool, **options: Any) -> None:
     """Write a C project for one or more models."""
@@ -66,13 +44,13 @@ def compile_(models: tuple[Path, ...], directory: Path, force: bool, as_json: bo
         click.echo(printable(f"Note: {note}"))
 
 
-# Here it is given once for each model.
+# This command takes a --name for each model.
 next(option for option in compile_.params if option.name == "name").multiple = True
 
 
 @click.command()
 @click.argument("directory", type=PATH)
-@click.option("--toolchain", type=TOOLCHAINS, help="[default: the one that the project was compiled for]")
+@click.option("--toolchain", type=click.Choice(TOOLCHAINS), help="[default: the one that the project was compiled for]")
 @json_option
 def build(directory: Path, toolchain: str | None, as_json: bool) -> None:
     """Build a written project, without make or CMake."""

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from microkiln.cli.options import PATH, json_option
+from microkiln.cli.options import PATH, json_option, options_of
 from microkiln.cli.output import print_json, progress_display
-from microkiln.cli.running import report_option
 from microkiln.errors import printable
+from microkiln.workflows.options import SuiteKeywords
 
 if TYPE_CHECKING:
     from microkiln.workflows.suites.outcomes import CaseResult
@@ -17,14 +17,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("suite", type=PATH, default="microkiln.toml")
-@click.option("--update", is_flag=True, help="Record the figures in the suite's lock file.")
-@click.option("-k", "select", metavar="WORDS", help='Only the cases whose ids match, such as "kws and not host".')
-@click.option("-j", "--jobs", type=int, metavar="N", help="Cases at a time.  [default: one for each processor]")
-@click.option("--timeout", type=float, metavar="S", help="For a case that has none of its own.  [default: 600]")
-@click.option("--junit", type=PATH, metavar="F.xml", help="Write the results as JUnit XML.")
-@click.option("--markdown", type=PATH, metavar="F.md", help="Write a summary for a pull request.")
-@report_option
-@click.option("--reproductions", type=PATH, metavar="DIR", help="Where to save operators that go wrong.")
+@options_of(SuiteKeywords)
 @json_option
 def test(suite: Path, as_json: bool, **options: Any) -> int:
     """Run a regression suite.

@@ -18,11 +18,10 @@ from microkiln.cli.commands import commands
 from microkiln.cli.main import main
 from microkiln.compiler.patterns.language import Expression
 from microkiln.compiler.project.project import Project
-from microkiln.workflows.compiling.models import CompilerOptions
 from microkiln.workflows.estimates.results import Estimate, EstimateResult
 from microkiln.workflows.results import RunResult
 from microkiln.workflows.suites.lock import LayerChange, Record
-from microkiln.workflows.suites.schema import CaseEntry, Options, SuiteDocument
+from microkiln.workflows.suites.schema import CaseTable, OptionsTable, SuiteDocument
 from tests.support.environment import ROOT
 from tests.support.npu_graphs import adder
 from tests.support.projects import console_of
@@ -47,8 +46,8 @@ def arguments(label, function):
     """One that can be given by position comes with that position."""
     parameters = (each for each in inspect.signature(function).parameters.values() if each.name != "self")
     for position, each in enumerate(parameters):
-        if each.kind is each.VAR_KEYWORD and "CompilerOptions" in str(each.annotation):
-            yield from (f"{label}({name})" for name in CompilerOptions.__optional_keys__)
+        if each.kind is each.VAR_KEYWORD and typing.get_origin(each.annotation) is typing.Unpack:
+            yield from (f"{label}({name})" for name in typing.get_args(each.annotation)[0].__optional_keys__)
         elif each.kind is each.POSITIONAL_OR_KEYWORD:
             yield f"{label}({position}: {each.name})"
         elif each.kind is each.KEYWORD_ONLY and not each.name.startswith("_"):
@@ -129,8 +128,8 @@ def test_the_options():
 def test_the_keys_of_files():
     kinds = {
         "suite": SuiteDocument,
-        "suite.case": CaseEntry,
-        "suite.case.options": Options,
+        "suite.case": CaseTable,
+        "suite.case.options": OptionsTable,
         "lock": Record,
         "board": microkiln.Board,
     }

@@ -23,9 +23,9 @@ from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.backends.registry import all_backends, register_backend
 from microkiln.compiler.options import Option
 from microkiln.errors import Refusal
+from microkiln.workflows.options import Folders
 
 PACKAGE = "microkiln_extension"
-Folders = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _loaded: set[object] = set()  # folders, entry points and classes
 _lock = threading.RLock()

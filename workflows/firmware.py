@@ -1,12 +1,11 @@
-"""Running an image that someone else linked."""
+"""Runs an image that someone else linked."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from microkiln.boards import Board
-from microkiln.compiler.backends.base import Backend
 from microkiln.errors import Refusal
 from microkiln.simulator.building.files import temporary_folder
 from microkiln.simulator.emulator.coherence import watch_cache
@@ -15,8 +14,12 @@ from microkiln.simulator.emulator.semihosting import Semihost
 from microkiln.simulator.ethos_u import Job
 from microkiln.simulator.image import ELF_MAGIC, Image
 from microkiln.simulator.qemu.firmware import run_on_qemu
+from microkiln.workflows.compiling.models import chosen_backends
+from microkiln.workflows.compiling.npu import with_npu
 from microkiln.workflows.execution.engines import as_emulated, choose_engine, devices_of, stand_in_notes
 from microkiln.workflows.execution.figures import latency_ms, split_cycles
+from microkiln.workflows.options import RunOptions
+from microkiln.workflows.options.values import changed
 from microkiln.workflows.results import RunResult
 
 _DEFAULT_TIMEOUT = 60
@@ -30,18 +33,16 @@ def is_firmware(path: Path) -> bool:
         return False
 
 
-def run_firmware(
-    path: Path,
-    board: Board,
-    backends: Sequence[Backend],
-    engine: str | None,
-    timeout: float | None,
-    echo: Callable[[bytes], None] | None,
-) -> RunResult:
-    """Its figures are for the whole run, from reset to exit. `backends` bring their device models."""
+def run_firmware(path: Path, board: Board, options: RunOptions, echo: Callable[[bytes], None] | None) -> RunResult:
+    """The figures cover the whole run, from reset to exit."""
+    if changed(RunOptions, options, lambda spec: not spec.suits_firmware):
+        raise Refusal("usage", f"{path} is firmware; samples and compiler options apply only to models")
+    board = with_npu(board, None, options["npu"], None)
+    backends = chosen_backends(board, options)  # for their device models
     if board.is_host:
         raise Refusal("usage", f"{path} is firmware, so it needs an emulated board, not host")
-    engine, image, timeout = choose_engine(board, engine), Image.read(path), timeout or _DEFAULT_TIMEOUT
+    engine, image = choose_engine(board, options["engine"]), Image.read(path)
+    timeout = options["timeout"] or _DEFAULT_TIMEOUT
     if image.architecture != board.core.architecture:
         message = f"{path} is {image.architecture} code, but the core of {board.name} is {board.core.name}"
         raise Refusal("unsupported-firmware", message)

@@ -1,13 +1,13 @@
 """Compiles models to a project."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack, cast
 
 import msgspec
 
-from microkiln.boards import Board, BoardSource, PlaceOption, find_board
+from microkiln.boards import Board, BoardSource, find_board
 from microkiln.boards.lookup import with_core, with_place
 from microkiln.compiler.frontends import ModelSource
 from microkiln.compiler.ir.graph import Graph
@@ -16,37 +16,28 @@ from microkiln.compiler.project.project import Project
 from microkiln.errors import Refusal
 from microkiln.workflows.checking.streams import require_right_streams
 from microkiln.workflows.compiling.engine import CompileEngine
-from microkiln.workflows.compiling.models import CompilerOptions, compile_models, load_model
+from microkiln.workflows.compiling.models import compile_models, load_model
 from microkiln.workflows.compiling.npu import require_streams_inside, segments, with_npu
 from microkiln.workflows.files.protection import protect_inputs
-
-# These name files of this computer, or change nothing in a project.
-_UNRECORDED = ("name", "extension", "dump_offloads", "check_passes", "print_")
+from microkiln.workflows.options import CompileKeywords, CompilerOptions
+from microkiln.workflows.options.values import changed, checked
 
 
 def compile(
-    model: ModelSource | Sequence[ModelSource],
-    board: BoardSource,
-    *,
-    project: str = "make",
-    npu: str | None = None,
-    memory_mode: str | None = None,
-    place: PlaceOption = None,
-    core: str | None = None,
-    toolchain: str = "zig",
-    **options: Unpack[CompilerOptions],
+    model: ModelSource | Sequence[ModelSource], board: BoardSource, **keywords: Unpack[CompileKeywords]
 ) -> Project:
     """The project's files, in memory. The same models and options always give the same bytes.
 
-    For a list of models, `name` is a list too. `core` replaces the board's.
+    The keywords are the options of `microkiln compile`. For a list of models, `name` is a list too.
     """
-    require_kind(project)
+    options = checked("compile", CompileKeywords, keywords)
+    require_kind(project := options["project"])
     protect_inputs(model=model, board=board, **options)
-    found = with_place(with_core(find_board(board), core), place)
+    found = with_place(with_core(find_board(board), options["core"]), options["place"])
     sources = list(model) if isinstance(model, list | tuple) else [cast(ModelSource, model)]
     names = _names(sources, options)
     graphs = [load_model(source, options) for source in sources]
-    found = _with_one_npu(found, graphs, npu, memory_mode)
+    found = _with_one_npu(found, graphs, options["npu"], options["memory_mode"])
     for graph in graphs:
         require_streams_inside(graph)
     bundle, notes = compile_models(
@@ -54,7 +45,7 @@ def compile(
         found,
         CompileEngine.get(),
         options,
-        toolchain,
+        options["toolchain"],
         has_main=project in BUILDABLE,
         for_interpreter=project == "tflite",
     )
@@ -62,8 +53,8 @@ def compile(
         for each in bundle.models:
             require_right_streams(each)
     label = board.name if isinstance(board, Board) else Path(board).name
-    given = {**options, "board": label, "npu": npu, "memory_mode": memory_mode, "place": place, "core": core}
-    return replace(emit_project(project, replace(bundle, options=_recorded(given))), notes=tuple(notes))
+    bundle = replace(bundle, options=_recorded(options, label))
+    return replace(emit_project(project, bundle), notes=tuple(notes))
 
 
 def _names(sources: Sequence[ModelSource], options: CompilerOptions) -> list[str | None]:
@@ -86,16 +77,14 @@ def _with_one_npu(board: Board, graphs: Sequence[Graph], npu: str | None, memory
     return board
 
 
-def _recorded(options: Mapping[str, object]) -> dict[str, Any]:
+def _recorded(options: CompileKeywords, board: str) -> dict[str, Any]:
+    """The options as the project's manifest lists them."""
+
     def plain(value: object) -> object:
         if isinstance(value, str):  # a file's name need not be Unicode
             return value.encode(errors="replace").decode()
         return sorted(value) if isinstance(value, set | frozenset) else value
 
-    kept = {
-        key: plain(value)
-        for key, value in options.items()
-        if not key.startswith(_UNRECORDED) and (value or (value is not False and value == 0))
-    }
-    kept.setdefault("optimize", "balanced")
+    given = {"board": board, "optimize": "balanced"} | changed(CompileKeywords, options, lambda spec: spec.is_recorded)
+    kept = {name: plain(value) for name, value in given.items()}
     return dict(msgspec.to_builtins(kept, enc_hook=str, order="sorted"))

@@ -25,7 +25,9 @@ _CACHE = KernelCache()
 
 def compile_for(graph, npu="ethos-u55-128", mode="shared-sram", cache=_CACHE, **options):
     """Limits are on the SRAM, as for an estimate."""
-    return compile_program(graph, with_npu(find_board("corstone-300"), graph, npu, mode), cache, True, **options)
+    return compile_program(
+        graph, with_npu(find_board("corstone-300"), graph, npu, mode), cache, options, is_estimate=True
+    )
 
 
 def streams(program):

@@ -1,7 +1,6 @@
 """From a wrong run to the first layer that differs, and from there to one operator."""
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -15,12 +14,12 @@ from microkiln.errors import MicrokilnError
 from microkiln.workflows.checking.against_runtime import RuntimeCheck
 from microkiln.workflows.checking.layers import Fault, Follower, ProgramCheck, Sighting, TensorComparison, nodes_behind
 from microkiln.workflows.checking.outputs import largest_error
-from microkiln.workflows.checking.reproduction import save_reproduction
+from microkiln.workflows.checking.reproduction import Reproducer
 from microkiln.workflows.checking.runtimes import Runtime
 from microkiln.workflows.checking.uninitialized import LEFTOVERS
-from microkiln.workflows.compiling.trial import Trial
 from microkiln.workflows.execution.harness import Sequencing
 from microkiln.workflows.execution.probing import Values
+from microkiln.workflows.execution.runner import Runner
 from microkiln.workflows.results import Difference, WrongValue
 
 _SHOWN_VALUES = 5
@@ -43,17 +42,15 @@ class _Suspect:
 class Inquiry:
     """`inputs` are the samples from the one numbered `first`, before which the state was reset, to the wrong one."""
 
-    trial: Trial
+    runner: Runner
     inputs: Sequence[Array]
     first: int
     tolerance: float | None
     runtime: Runtime | None
 
-    def first_difference(
-        self, fault: Fault | None, folder: str | os.PathLike[str] | None, arguments: Mapping[str, object]
-    ) -> tuple[Difference | None, str | None]:
+    def first_difference(self, fault: Fault | None, reproducer: Reproducer) -> tuple[Difference | None, str | None]:
         """With a note. Three things can go wrong: the code, a pass, or the reference itself."""
-        if not self.trial.graph.has_reference:
+        if not self.runner.graph.has_reference:
             return None, _BY_VELA
         if not (fault := fault or self._in_code() or self._in_reference()):
             return None, self._why_no_layer()
@@ -65,13 +62,13 @@ class Inquiry:
         graph, right = _alone(suspect.nodes, [suspect.comparison.tensor]), suspect.comparison.right
         inputs = [suspect.operands[port.tensor] for port in graph.inputs]
         suspect = replace(suspect, cause=suspect.cause or self._try_alone(graph, inputs, suspect.comparison))
-        saved, command = save_reproduction(graph, inputs, [right], folder, arguments)
+        saved, command = reproducer.save(graph, inputs, [right])
         return _described(suspect, fault.sample) | {"reproduction": str(saved), "command": command}, None
 
     def _why_no_layer(self) -> str:
         if self.runtime:
             return f"Every layer agrees with the reference, and none that {self.runtime.name} shows differs."
-        if self.tolerance is not None and self.trial.is_inexact:
+        if self.tolerance is not None and self.runner.is_inexact:
             return "Every layer agrees with the reference but for rounding, which may be more than --tolerance allows."
         return (
             "Every layer agrees with the reference, so the expected outputs come from another model, other inputs "
@@ -84,8 +81,8 @@ class Inquiry:
 
     def _in_code(self) -> Fault | None:
         """The run compared only its first samples' layers, or allowed them the tolerance."""
-        check = ProgramCheck(self.trial.graph, self.trial.program)
-        for sample, shown in enumerate(self.trial.observe(self.inputs, self._sequencing), self.first):
+        check = ProgramCheck(self.runner.graph, self.runner.program)
+        for sample, shown in enumerate(self.runner.observe(self.inputs, self._sequencing), self.first):
             if fault := Fault.among(sample, check.compare(shown), shown):
                 return fault
         return None
@@ -93,7 +90,7 @@ class Inquiry:
     def _in_reference(self) -> Fault | None:
         if not self.runtime:
             return None
-        check = RuntimeCheck(self.trial.graph, self.runtime)
+        check = RuntimeCheck(self.runner.graph, self.runtime)
         for position in range(len(self.inputs[0]) if self.inputs else 1):
             check.evaluate([each[position, ...] for each in self.inputs], is_reset=not position)
             if fault := Fault.among(self.first + position, check.compare_layers(), check.values, self.runtime.name):
@@ -101,15 +98,15 @@ class Inquiry:
         return None
 
     def _against_runtime(self, fault: Fault) -> _Suspect:
-        theirs, node = fault.comparison, self.trial.graph.producers.get(fault.comparison.tensor)
-        layers = (each for each in self.trial.program.layers if node and each.region.span & node.span)
+        theirs, node = fault.comparison, self.runner.graph.producers.get(fault.comparison.tensor)
+        layers = (each for each in self.runner.program.layers if node and each.region.span & node.span)
         cause = f"The code is true to microkiln's reference, and {fault.runtime} computes otherwise."
         ours = replace(theirs, found=theirs.right, right=theirs.found)
         return _Suspect(next(layers, None), [node] if node else [], ours, fault.values, cause)
 
     def _maker(self, fault: Fault) -> tuple[Layer, list[Node]]:
         tensor = fault.comparison.tensor
-        layer = next(each for each in self.trial.program.layers if tensor in each.region.graph.producers)
+        layer = next(each for each in self.runner.program.layers if tensor in each.region.graph.producers)
         return layer, nodes_behind(tensor, layer.region.nodes, fault.values)
 
     def _in_layer(self, fault: Fault) -> _Suspect | None:
@@ -120,7 +117,7 @@ class Inquiry:
         if not (wrong := _first_wrong(nodes, fault.values, {tensor: fault.comparison.found})):
             return None
         suspect = _Suspect(layer, nodes, wrong, fault.values)
-        again = self.trial.observe(self.inputs, replace(self._sequencing, fill_shift=1))[fault.sample - self.first]
+        again = self.runner.observe(self.inputs, replace(self._sequencing, fill_shift=1))[fault.sample - self.first]
         if again[tensor].tobytes() != wrong.found.tobytes():
             return replace(suspect, cause=f"Its output {LEFTOVERS}.")
         return self._within(layer, suspect) if len(layer.region.parts) > 1 and not layer.layout else suspect
@@ -132,7 +129,9 @@ class Inquiry:
         tensors = [group[-1].outputs[0] for group in filter(None, groups)]
         graph = _alone(nodes, tensors)
         with suppress(MicrokilnError):
-            outputs = self.trial.of(graph).simulate([operands[port.tensor][None] for port in graph.inputs]).outputs
+            outputs = (
+                self.runner.recompiled(graph).simulate([operands[port.tensor][None] for port in graph.inputs]).outputs
+            )
             shown = {tensor: values[0, ...] for tensor, values in zip(tensors, outputs, strict=True)}
             if wrong := _first_wrong(nodes, operands, shown):
                 known = {**operands, **shown}
@@ -141,7 +140,7 @@ class Inquiry:
 
     def _try_alone(self, graph: Graph, inputs: Sequence[Array], comparison: TensorComparison) -> str | None:
         try:
-            (found,) = self.trial.of(graph).simulate([each[None] for each in inputs]).outputs
+            (found,) = self.runner.recompiled(graph).simulate([each[None] for each in inputs]).outputs
         except MicrokilnError:
             return None
         if replace(comparison, found=found[0, ...]).wrong.any():

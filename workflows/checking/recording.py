@@ -9,11 +9,14 @@ from microkiln.workflows.execution.probing import Values, Watch
 
 
 class Recording:
-    def __init__(self) -> None:
+    """Records the tensors of the first `count` samples."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
         self._samples: dict[Tensor, list[Array]] = defaultdict(list)
 
-    def beside(self, watch: Watch, samples: int) -> Watch:
-        """A watch that also records that many samples."""
+    def beside(self, watch: Watch) -> Watch:
+        """A watch that does what `watch` does, and records too."""
 
         def tell(position: int, shown: Values) -> None:
             for tensor, values in shown.items():
@@ -21,7 +24,7 @@ class Recording:
             if position < watch.samples:
                 watch.tell(position, shown)
 
-        return Watch(samples, tell)
+        return Watch(self._count, tell) if self._count else watch
 
     def of(self, tensor: Tensor) -> Array:
         """With a leading axis of samples. A view of a constant is never shown, and is empty."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from microkiln.boards import Board, BoardSource
 from microkiln.compiler.frontends import load
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Array
@@ -17,6 +18,9 @@ from microkiln.compiler.reference import evaluate
 from microkiln.templates import Template
 from microkiln.workflows.caches import keep_reproduction
 from microkiln.workflows.files.saving import as_npz, save
+from microkiln.workflows.options import RunOptions
+from microkiln.workflows.options.spec import specs_of
+from microkiln.workflows.options.values import changed
 from microkiln.workflows.wording import command_line
 
 
@@ -28,34 +32,43 @@ class _Script(Template):
     arguments: Mapping[str, object]
 
 
-def save_reproduction(
-    graph: Graph,
-    inputs: Sequence[Array],
-    expected: Sequence[Array],
-    folder: str | os.PathLike[str] | None,
-    arguments: Mapping[str, object],
-) -> tuple[Path, str]:
-    """Its folder, which is in the cache unless one is given, and a command that runs it with those `arguments`."""
-    arrays = {
-        f"{side}_{index}": values[None]
-        for side, each in (("input", inputs), ("output", expected))
-        for index, values in enumerate(each)
-    }
-    content, samples, script = _as_tflite(graph, inputs), "operator.npz", "reproduce.py"
-    model = "operator.tflite" if content else "operator.txt"
-    files = {model: content or str(graph).encode(errors="backslashreplace"), samples: as_npz(arrays)}
-    if not content:
-        files[script] = _Script(model, samples, arguments).render().encode(errors="backslashreplace")
-    if folder:
-        folder = Path(folder)
-        for name, each in files.items():
-            save(folder / name, each)
-    else:
-        folder = keep_reproduction(files)
-    if not content:
-        return folder, command_line(["python", str(folder / script)])
-    given = {**arguments, "input": folder / samples, "expect": folder / samples}
-    return folder, command_line(["microkiln", "run", str(folder / model), *_flags(given)])
+class Reproducer:
+    """Saves reproductions for a run on that board, with those of its options that choose a kernel."""
+
+    def __init__(self, board: BoardSource, options: RunOptions) -> None:
+        self._folder = options["reproduction"]
+        arguments = {"board": board.name if isinstance(board, Board) else board}
+        arguments |= changed(RunOptions, options, lambda spec: spec.chooses_kernel)
+        self._arguments = {name: _paths_as_text(value) for name, value in arguments.items()}
+
+    def save(self, graph: Graph, inputs: Sequence[Array], expected: Sequence[Array]) -> tuple[Path, str]:
+        """Returns the folder, which is in the cache unless one was given, and a command that runs the reproduction."""
+        arrays = {
+            f"{side}_{index}": values[None]
+            for side, each in (("input", inputs), ("output", expected))
+            for index, values in enumerate(each)
+        }
+        content, samples, script = _as_tflite(graph, inputs), "operator.npz", "reproduce.py"
+        model = "operator.tflite" if content else "operator.txt"
+        files = {model: content or str(graph).encode(errors="backslashreplace"), samples: as_npz(arrays)}
+        if not content:
+            files[script] = _Script(model, samples, self._arguments).render().encode(errors="backslashreplace")
+        if self._folder:
+            folder = Path(self._folder)
+            for name, each in files.items():
+                save(folder / name, each)
+        else:
+            folder = keep_reproduction(files)
+        if not content:
+            return folder, command_line(["python", str(folder / script)])
+        given = {**self._arguments, "input": folder / samples, "expect": folder / samples}
+        return folder, command_line(["microkiln", "run", str(folder / model), *_flags(given)])
+
+
+def _paths_as_text(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return list(map(_paths_as_text, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _as_tflite(graph: Graph, inputs: Sequence[Array]) -> bytes | None:
@@ -69,9 +82,9 @@ def _as_tflite(graph: Graph, inputs: Sequence[Array]) -> bytes | None:
 
 
 def _flags(arguments: Mapping[str, object]) -> list[str]:
-    words = []
+    words, specs = [], specs_of(RunOptions)
     for name, value in arguments.items():
-        flag = f"--{name.replace('_', '-')}"
+        flag = specs[name].flag if name in specs else f"--{name}"
         if name == "target_options" and isinstance(value, Mapping):
             for backend, options in value.items():
                 words += [f"--target-{backend}-{key.replace('_', '-')}={each}" for key, each in options.items()]

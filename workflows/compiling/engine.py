@@ -38,7 +38,7 @@ class CompileEngine(KernelCache):
         Given a leading axis of samples, it returns one too.
         """
         graph, host = load(model), find_board("host")
-        exchange = load_on_host(compile_program(graph, host, self, target=target), Toolchain("zig", host))
+        exchange = load_on_host(compile_program(graph, host, self, {"target": target}), Toolchain("zig", host))
 
         def call(*inputs: ArrayLike) -> Array | tuple[Array, ...]:
             if len(inputs) != len(graph.inputs):

@@ -1,13 +1,12 @@
-"""The options that every command which compiles has in common."""
+"""Loads and compiles models as the compiler's options say."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import TypedDict, Unpack
 
 from microkiln.boards import Board
-from microkiln.compiler.backends import TargetOptions, backends_for
+from microkiln.compiler.backends import backends_for
 from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.frontends import ModelSource, load
 from microkiln.compiler.interface.cost import Goal
@@ -23,34 +22,11 @@ from microkiln.compiler.project.self_test import REFERENCE
 from microkiln.errors import Refusal
 from microkiln.workflows.compiling.fitting.search import Fitted, fit
 from microkiln.workflows.compiling.npu import NPU_MODEL
-from microkiln.workflows.extensions import Folders, load_extensions
+from microkiln.workflows.extensions import load_extensions
 from microkiln.workflows.files.saving import save
-
-
-class TargetChoice(TypedDict, total=False):
-    target: str | None
-    target_options: TargetOptions | None
-    extension: Folders
-
-
-class CompilerOptions(TargetChoice, total=False):
-    name: str | None
-    optimize: str | None
-    ram_limit: int | str | None
-    flash_limit: int | str | None
-    input_shapes: str | Mapping[str, Sequence[int]] | None
-    io_type: str | None
-    custom_operators: bool
-    require_target: str | None
-    dump_offloads: str | os.PathLike[str] | None
-    # Any of the following opens a PassContext of its own, in place of the current one.
-    opt_level: int | None
-    disabled_pass: Iterable[str] | None
-    pass_config: Mapping[str, object] | None
-    print_pass_times: bool
-    print_ir_before: Iterable[str] | None
-    print_ir_after: Iterable[str] | None
-    check_passes: bool
+from microkiln.workflows.options import CompilerOptions
+from microkiln.workflows.options.spec import File
+from microkiln.workflows.options.values import with_defaults
 
 
 def load_model(model: ModelSource, options: CompilerOptions) -> Graph:
@@ -58,22 +34,15 @@ def load_model(model: ModelSource, options: CompilerOptions) -> Graph:
     return load(model, input_shapes=shapes, io_type=options.get("io_type"), custom_operators=custom)
 
 
-def chosen_backends(board: Board, choice: TargetChoice) -> tuple[Backend, ...]:
-    load_extensions(choice.get("extension", ()))
-    return backends_for(board, choice.get("target"), choice.get("target_options"))
+def chosen_backends(board: Board, options: CompilerOptions) -> tuple[Backend, ...]:
+    load_extensions(options.get("extension", ()))
+    return backends_for(board, options.get("target"), options.get("target_options"))
 
 
 def compile_program(
-    graph: Graph,
-    board: Board,
-    cache: KernelCache,
-    is_estimate: bool = False,
-    for_interpreter: bool = False,
-    /,
-    **options: Unpack[CompilerOptions],
+    graph: Graph, board: Board, cache: KernelCache, options: CompilerOptions, *, is_estimate: bool = False
 ) -> Program:
-    named = [(graph, options.get("name"))]
-    fitted = compile_models(named, board, cache, options, is_estimate=is_estimate, for_interpreter=for_interpreter)
+    fitted = compile_models([(graph, options.get("name"))], board, cache, options, is_estimate=is_estimate)
     return fitted.bundle.programs[0]
 
 
@@ -89,12 +58,11 @@ def compile_models(
     for_interpreter: bool = False,
 ) -> Fitted:
     """The models of one image, which together fit the limits and the board. An estimate need not fit."""
-    if unknown := options.keys() - CompilerOptions.__optional_keys__:
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    options = with_defaults(CompilerOptions, options)
     backends = chosen_backends(board, options)
-    goal = Goal.of(options.get("optimize"), options.get("ram_limit"), is_estimate, options.get("flash_limit"))
+    goal = Goal.of(options["optimize"], options["ram_limit"], is_estimate, options["flash_limit"])
     goal = replace(goal, shares_memory=not for_interpreter)
-    if (required := options.get("require_target")) and required not in (names := [each.name for each in backends]):
+    if (required := options["require_target"]) and required not in (names := [each.name for each in backends]):
         raise Refusal("unknown-target", f"{required} is required, but the backends in use are {', '.join(names)}")
 
     def model_of(graph: Graph, name: str | None, goal: Goal) -> Model:
@@ -104,14 +72,14 @@ def compile_models(
     def compile_for(goals: Sequence[Goal]) -> Bundle:
         return Bundle(tuple(model_of(*each, goal) for each, goal in zip(named, goals, strict=True)), toolchain)
 
-    timing = PassTimingInstrument() if options.get("print_pass_times") else None
+    timing = PassTimingInstrument() if options["print_pass_times"] else None
     with _pass_context(options, passes_for(backends), timing) or nullcontext():
         goals = [goal] * len(named)
         fitted = Fitted(compile_for(goals), []) if is_estimate else fit(compile_for, len(named), goal, has_main)
         if timing:
             print(f"Compilation time breakdown by pass:\n{timing.render()}")
     for model in fitted.bundle.models:
-        if destination := options.get("dump_offloads"):
+        if destination := options["dump_offloads"]:
             _dump(offloads.describe_offloads(model.source, model.program), destination)
         if required:
             offloads.require_target(model.program, required)
@@ -120,22 +88,22 @@ def compile_models(
 
 def _pass_context(options: CompilerOptions, known: list[str], timing: PassInstrument | None) -> PassContext | None:
     disabled, before, after = map(
-        pass_names, (options.get("disabled_pass"), options.get("print_ir_before"), options.get("print_ir_after"))
+        pass_names, (options["disabled_pass"], options["print_ir_before"], options["print_ir_after"])
     )
     if unknown := (disabled | (before | after) - {"all"}).difference(known):
         raise Refusal("unknown-pass", f"there is no pass {min(unknown)!r}; there are {', '.join(known)}")
     instruments: list[PassInstrument] = [timing] if timing else []
     if before or after:
         instruments.append(PassPrintingInstrument(before, after))
-    if options.get("check_passes"):
+    if options["check_passes"]:
         instruments.append(PassCheckingInstrument())
-    level, config = options.get("opt_level"), options.get("pass_config")
+    level, config = options["opt_level"], options["pass_config"]
     if level is None and not (disabled or instruments or config):
         return None
     return PassContext(PassContext().opt_level if level is None else level, None, disabled, instruments, config)
 
 
-def _dump(text: str, destination: str | os.PathLike[str]) -> None:
+def _dump(text: str, destination: File) -> None:
     if os.fspath(destination) == "-":
         print(f"\n{text}")
     else:

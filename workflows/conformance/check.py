@@ -19,7 +19,7 @@ from microkiln.compiler.pipeline import compile_graph
 from microkiln.errors import CheckFailed, Refusal
 from microkiln.simulator.building.toolchain import Toolchain
 from microkiln.workflows.checking.layers import Follower, LayerCheck, Sighting
-from microkiln.workflows.compiling.models import TargetChoice, chosen_backends
+from microkiln.workflows.compiling.models import chosen_backends
 from microkiln.workflows.conformance.graphs import Sketch, graph_of, hard_inputs
 from microkiln.workflows.conformance.layers import RandomLayers
 from microkiln.workflows.execution.engines import as_emulated, choose_engine
@@ -42,7 +42,7 @@ def check_backend(
     """
     found = find_board(board)
     emulated = as_emulated(found, engine := choose_engine(found, None))
-    backends, random, counts = chosen_backends(emulated, TargetChoice(target=target)), RandomLayers(seed), {}
+    backends, random, counts = chosen_backends(emulated, {"target": target}), RandomLayers(seed), {}
     own = {pattern.name: pattern for pattern in reversed(patterns_of(backends[0]))}
     if unknown := set(patterns or ()).difference(own):
         raise Refusal("usage", f"there is no pattern {min(unknown)!r}; there are {', '.join(own)}")

@@ -1,6 +1,5 @@
 """Estimates a model for each NPU that was asked for."""
 
-import os
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Unpack
@@ -16,14 +15,15 @@ from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.ops import Opaque
 from microkiln.errors import Refusal
 from microkiln.workflows.compiling.engine import CompileEngine
-from microkiln.workflows.compiling.models import CompilerOptions, compile_program, load_model
+from microkiln.workflows.compiling.models import compile_program, load_model
 from microkiln.workflows.compiling.npu import segments, with_npu
-from microkiln.workflows.compiling.trial import variant_of
 from microkiln.workflows.estimates.costs import costs_of_program, costs_of_streams, source_of
 from microkiln.workflows.estimates.cpu_time import NO_TIME, CpuTime, CpuTimer
 from microkiln.workflows.estimates.results import Estimate, EstimateResult
 from microkiln.workflows.estimates.totals import added_up
 from microkiln.workflows.files.protection import protect_inputs
+from microkiln.workflows.options import CompilerOptions, EstimateKeywords
+from microkiln.workflows.options.values import checked, variant_of
 from microkiln.workflows.report.estimates import estimate_section, write_estimates
 
 _DEFAULT_BOARD = "corstone-300"  # its CPU's kernels stand in where no board is given
@@ -33,21 +33,23 @@ def estimate(
     model: ModelSource,
     npu: str | Sequence[str] | None = None,
     *,
-    memory_mode: str | None = None,
     board: BoardSource | None = None,
-    place: PlaceOption = None,
-    report: str | os.PathLike[str] | None = None,
-    **options: Unpack[CompilerOptions],
+    **keywords: Unpack[EstimateKeywords],
 ) -> EstimateResult:
-    """A model that Vela compiled suits one configuration, so for it "all", like no `npu`, means that one."""
-    protect_inputs(model=model, board=board, report=report, **options)
+    """Estimates a model on each `npu`. The keywords are the options of `microkiln estimate`.
+
+    A model that Vela compiled suits only one NPU, so for it both "all" and None mean that one.
+    """
+    options = checked("estimate", EstimateKeywords, keywords)
+    protect_inputs(model=model, board=board, **options)
+    report = options["report"]
     graph, given = _read(model, options), None if board is None else find_board(board)
     goal = Goal.of(options.get("optimize"), options.get("ram_limit"), True, options.get("flash_limit"))
     _require_readable_streams(graph)
     estimates, sections = [], []
 
     def compile_for(target: Board, options: CompilerOptions) -> Program:
-        return compile_program(_without_unsupported(graph), target, CompileEngine.get(), True, **options)
+        return compile_program(_without_unsupported(graph), target, CompileEngine.get(), options, is_estimate=True)
 
     def estimate_for(target: Board, program: Program | None, cpu: CpuTime = NO_TIME) -> Estimate:
         costs = costs_of_program(graph, program) if program and not segments(graph) else costs_of_streams(graph, target)
@@ -55,7 +57,8 @@ def estimate(
 
     quiet = variant_of(options, {"ram_limit": goal.ram_limit, "flash_limit": goal.flash_limit})
     timer = CpuTimer(graph, partial(compile_for, options=quiet))
-    targets = list(_targets(graph, given, [npu] if isinstance(npu, str) else npu or [], memory_mode, place))
+    npus = [npu] if isinstance(npu, str) else npu or []
+    targets = list(_targets(graph, given, npus, options["memory_mode"], options["place"]))
     if targets[1:] and options.get("dump_offloads") not in (None, "", "-"):
         raise Refusal("usage", "with several NPUs, --dump-offloads can only print them; give it -")
     for target in targets:

@@ -7,8 +7,7 @@ from microkiln.boards.device import DeviceModel
 from microkiln.compiler.backends.base import Backend
 from microkiln.errors import Refusal
 from microkiln.simulator.qemu.process import require_qemu
-
-ENGINES = ("unicorn", "qemu")
+from microkiln.workflows.options import ENGINES
 
 
 def choose_engine(board: Board, engine: str | None) -> str:

@@ -9,17 +9,17 @@ from microkiln.compiler.lowering.program import Program
 from microkiln.errors import Refusal
 from microkiln.simulator import ethos_u
 from microkiln.simulator.emulator.profiler import Profile
-from microkiln.workflows.compiling.models import CompilerOptions
 from microkiln.workflows.compiling.npu import operation_figures
-from microkiln.workflows.compiling.trial import Trial
 from microkiln.workflows.execution.breakdown import source_layers
 from microkiln.workflows.execution.harness import Simulation
+from microkiln.workflows.execution.runner import Runner
+from microkiln.workflows.options import CompilerOptions
 from microkiln.workflows.results import Cycles, Flash, LayerFigures, Ram, RunResult
 
 
-def measured(trial: Trial, simulation: Simulation, notes: Sequence[str]) -> RunResult:
+def measured(runner: Runner, simulation: Simulation, notes: Sequence[str]) -> RunResult:
     """A result that has not yet been compared with anything."""
-    program, board, notes = trial.program, trial.program.board, list(notes)
+    program, board, notes = runner.program, runner.program.board, list(notes)
     if board.npu and not program.uses_npu:
         notes.append("Nothing runs on the NPU. --dump-offloads says why.")
     if simulation.footprint and board.placement.constants == board.ram:
@@ -27,12 +27,12 @@ def measured(trial: Trial, simulation: Simulation, notes: Sequence[str]) -> RunR
     slowest = max(simulation.profiles, key=lambda profile: (profile.cycles or 0, profile.instructions), default=None)
     return RunResult(
         board=board.name,
-        engine=trial.engine,
+        engine=runner.engine,
         core=board.core.name,
         npu=board.npu.name if board.npu and program.uses_npu else None,
         memory_mode=board.npu.memory_mode.value if board.npu and program.uses_npu else None,
         notes=notes,
-        toolchain=trial.toolchain.name,
+        toolchain=runner.toolchain.name,
         cpu_backend=program.cpu_backend,
         samples=len(simulation.outputs[0]),
         instructions=slowest.instructions if slowest else None,

@@ -12,9 +12,10 @@ from microkiln.compiler.ir.verifier import InvalidGraph
 from microkiln.simulator.building.files import Identity, identity
 from microkiln.text_files import read_text
 from microkiln.workflows.extensions import PACKAGE
+from microkiln.workflows.options import ALL_OPTIONS
 from microkiln.workflows.samples.files import is_sample
 
-_SAMPLES = {"inputs": "the input", "expect": "the expected output", "truth": "the truth", "labels": "the labels"}
+_SAMPLES = {name: spec.reads for name, spec in ALL_OPTIONS.items() if spec.reads}
 
 
 @dataclass

@@ -14,9 +14,9 @@ from microkiln.simulator.building.files import Identity, identity
 from microkiln.workflows.caches import REPRODUCTION_FILES, mark_used
 from microkiln.workflows.files.inputs import Inputs, paths_in
 from microkiln.workflows.files.saving import is_stream
+from microkiln.workflows.options import ALL_OPTIONS
 
-_ARRAYS = ("output", "dump_layers")
-_TEXTS = ("report", "dump_offloads", "junit", "markdown")
+_OUTPUTS = [spec for spec in ALL_OPTIONS.values() if spec.writes]
 _MODEL_SUFFIXES = (".tflite", ".onnx", *c_array.SUFFIXES)
 _PROJECT_SUFFIXES = (".c", ".h", ".s", ".ld", ".tflite", ".tar", ".pack", ".pdsc")
 _HEAD_BYTES = 8192
@@ -49,16 +49,18 @@ def protect_project(directory: Path, dump: str | None) -> None:
 
 
 def checked_outputs(arguments: Mapping[str, object]) -> list[Output]:
-    """None of them replaces a model, even one that the command does not read."""
-    outputs = []
-    for key in (*_ARRAYS, *_TEXTS):
-        for path in paths_in(arguments.get(key)):
-            if key != "dump_offloads" or str(arguments[key]) != "-":
-                outputs.append(output := Output(f"--{key.replace('_', '-')}", path))
-                if kind := _precious_kind(path, key in _TEXTS):
-                    raise _refusal(output, f"would replace {kind}")
-    for folder in paths_in(arguments.get("reproduction")):
-        outputs += reproduction_outputs("--reproduction", folder)
+    """The files that the arguments ask for. None may replace a model, even one that the command does not read."""
+    outputs: list[Output] = []
+    for spec in _OUTPUTS:
+        if spec.prints and str(arguments.get(spec.name)) == "-":
+            continue
+        for path in paths_in(arguments.get(spec.name)):
+            if spec.writes == "reproduction":
+                outputs += reproduction_outputs(spec.flag, path)
+            elif kind := _protected_kind(path, spec.writes == "text"):
+                raise _refusal(Output(spec.flag, path), f"would replace {kind}")
+            else:
+                outputs.append(Output(spec.flag, path))
     return outputs
 
 
@@ -80,7 +82,7 @@ def require_apart(inputs: Inputs, outputs: Iterable[Output]) -> None:
             raise _refusal(output, f"is also the file of {other.option}")
 
 
-def _precious_kind(path: Path, is_text: bool) -> str | None:
+def _protected_kind(path: Path, is_text: bool) -> str | None:
     """What is there now, if no such output could have written it."""
     with suppress(OSError, ValueError):
         if path.is_file() and not is_stream(path):

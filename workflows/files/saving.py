@@ -11,8 +11,7 @@ import numpy as np
 from microkiln.compiler.ir.tensor import Array
 from microkiln.errors import Refusal
 from microkiln.simulator.building.files import write_whole
-
-File = str | os.PathLike[str]
+from microkiln.workflows.options.spec import File
 
 
 def is_stream(path: Path) -> bool:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from microkiln.compiler.lowering.program import Program
 from microkiln.simulator import ethos_u
 from microkiln.templates import Template
-from microkiln.workflows.compiling.models import CompilerOptions
 from microkiln.workflows.compiling.npu import streams_of
-from microkiln.workflows.compiling.trial import variant_of
 from microkiln.workflows.estimates.results import Estimate
 from microkiln.workflows.estimates.wording import misfit, time_parts, totals
 from microkiln.workflows.execution.figures import add_stream_figures, layer_figures
+from microkiln.workflows.options import CompilerOptions
+from microkiln.workflows.options.values import variant_of
 from microkiln.workflows.report.page import Summary, model_section, write_page
 from microkiln.workflows.report.tradeoff import Figures, choices
 

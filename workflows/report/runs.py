@@ -5,25 +5,27 @@ from dataclasses import replace
 
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.lowering.program import Program
-from microkiln.workflows.compiling.trial import Trial
 from microkiln.workflows.execution.figures import measured
 from microkiln.workflows.execution.harness import Simulation
+from microkiln.workflows.execution.runner import Runner
 from microkiln.workflows.report.page import Summary, model_section
 from microkiln.workflows.report.tradeoff import Figures, choices
 from microkiln.workflows.results import RunResult
 from microkiln.workflows.wording import counted, layers_compared, verdict
 
 
-def run_section(trial: Trial, result: RunResult, simulation: Simulation, sample: Sequence[Array]) -> str:
+def run_section(runner: Runner, result: RunResult, simulation: Simulation, sample: Sequence[Array]) -> str:
     """Where there are counts, it builds the model with other options too, and runs each build on `sample`."""
-    program, alternatives = trial.program, []
+    program, alternatives = runner.program, []
 
     def measure(other: Program) -> Figures:
-        variant = replace(trial, program=other)
+        variant = replace(runner, program=other)
         return _figures(measured(variant, variant.simulate(sample), []))
 
     if result.cycles["total"] is not None:
-        alternatives = choices(program, _figures(result), lambda new: trial.of(trial.graph, new).program, measure)
+        alternatives = choices(
+            program, _figures(result), lambda new: runner.recompiled(runner.graph, new).program, measure
+        )
     jobs = simulation.profiles[0].step_jobs if simulation.profiles else ()
     timings = {layer: each[0].timing for layer, each in zip(program.steps, jobs, strict=False) if each}
     parts = [result.board, result.core, result.npu, result.memory_mode, result.engine, f"built with {result.toolchain}"]

@@ -8,7 +8,7 @@ from microkiln.compiler.interface.cost import OBJECTIVES
 from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.project.model import model_files
 from microkiln.errors import MicrokilnError
-from microkiln.workflows.compiling.models import CompilerOptions
+from microkiln.workflows.options import CompilerOptions
 
 _LIMITS = 3  # tried between the least RAM and that of the fastest plan
 

@@ -8,8 +8,6 @@ import numpy as np
 
 from microkiln.compiler.ir.tensor import Array, Shape, Tensor, TensorType
 
-VALUES = ("auto", "real", "stored")
-
 
 def count_samples(dtype: str, shape: Shape, wanted: TensorType, what: str) -> int:
     """Axes of 1 may be left out of a sample or added to it, and a sample may be flat."""

@@ -16,10 +16,9 @@ from microkiln.boards import find_board
 from microkiln.errors import Refusal
 from microkiln.workflows.suites.budgets import BUDGETS, read_budgets, read_share
 from microkiln.workflows.suites.documents import converted, read_toml
-from microkiln.workflows.suites.schema import CaseEntry, Options, SampleOptions, SuiteDocument
+from microkiln.workflows.suites.schema import OPTIONS, SHORTHANDS, CaseEntry, CaseTable, OptionsTable, SuiteDocument
 
 _MAX_CASES = 100_000
-_FILE_OPTIONS = ("input", "expect", "truth", "labels")
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ def read_suite(path: Path) -> list[Case]:
         for number, table in enumerate(file.case, 1):
             where = f"case {number}: "
             cases += _expanded(
-                converted(file.defaults | table, CaseEntry), path.absolute().parent, _MAX_CASES - len(cases)
+                converted(file.defaults | table, CaseTable), path.absolute().parent, _MAX_CASES - len(cases)
             )
     except (ValueError, OSError, Refusal) as error:
         raise Refusal("invalid-suite", f"{path}: {where}{error}") from None
@@ -72,7 +71,7 @@ def selected(cases: Sequence[Case], expression: str | None) -> list[Case]:
 def _expanded(entry: CaseEntry, folder: Path, room: int) -> Iterator[Case]:
     models = list(dict.fromkeys(found for pattern in _listed(entry.model) for found in _models(pattern, folder)))
     stems = Counter(model.stem for model in models)
-    own = {key: value for key in SampleOptions.__struct_fields__ if (value := getattr(entry, key)) is not None}
+    own = {key: value for key in SHORTHANDS if (value := getattr(entry, key)) is not None}
     variants = list(map(_options, entry.options if isinstance(entry.options, list) else [entry.options]))
     toolchains: Sequence[str] = tuple(entry.toolchains or ()) or ("",)
     names = _listed(entry.boards)
@@ -96,7 +95,7 @@ def _expanded(entry: CaseEntry, folder: Path, room: int) -> Iterator[Case]:
             id=f"{name}[{','.join(filter(None, traits))}]",
             name=name,
             board=found.name,
-            arguments={"model": model, "board": source} | _with_paths(options, model, folder),
+            arguments={"model": model, "board": source} | _as_arguments(options, model, folder),
             budgets=budgets,
             pinned=entry.lock,
             margin=read_share("margin", entry.margin),
@@ -108,18 +107,18 @@ def _options(table: Mapping[str, Any]) -> dict[str, Any]:
     """They may be spelt as on the command line."""
     names = {key: key.lstrip("-").replace("-", "_").replace("module_name", "name") for key in table}
     try:
-        options = converted({names[key]: value for key, value in table.items()}, Options)
+        options = converted({names[key]: value for key, value in table.items()}, OptionsTable)
     except ValueError as error:
         raise ValueError(f"`options`: {error}") from None
     return {key: value for key, value in asdict(options).items() if value is not None}
 
 
-def _with_paths(options: Mapping[str, Any], model: Path, folder: Path) -> dict[str, Any]:
-    arguments = dict(options)
-    for key in _FILE_OPTIONS:
-        if key in arguments:
-            given = arguments.pop(key).replace("{stem}", model.stem)
-            arguments["inputs" if key == "input" else key] = _path(given, folder)
+def _as_arguments(options: Mapping[str, Any], model: Path, folder: Path) -> dict[str, Any]:
+    """Gives the options the names that `run` has for them, and finds their files from the suite's folder."""
+    arguments: dict[str, Any] = {}
+    for key, value in options.items():
+        spec = OPTIONS[key]
+        arguments[spec.name] = _path(value.replace("{stem}", model.stem), folder) if spec.reads else value
     if "extension" in arguments:
         arguments["extension"] = [_path(each, folder) for each in _listed(arguments["extension"])]
     return arguments

@@ -6,12 +6,15 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Unpack
 
-from microkiln.errors import Refusal
 from microkiln.simulator.building.processes import as_they_finish, processors
 from microkiln.workflows.files.inputs import Inputs
 from microkiln.workflows.files.protection import Output, checked_outputs, reproduction_outputs, require_apart
-from microkiln.workflows.files.saving import File, save
+from microkiln.workflows.files.saving import save
+from microkiln.workflows.options import SuiteKeywords
+from microkiln.workflows.options.spec import File
+from microkiln.workflows.options.values import checked
 from microkiln.workflows.progress import Progress, silent
 from microkiln.workflows.report.page import write_page
 from microkiln.workflows.suites.cases import Case, read_suite, selected
@@ -25,41 +28,33 @@ from microkiln.workflows.wording import counted
 def run_suite(
     suite: File,
     *,
-    update: bool = False,
-    select: str | None = None,
-    jobs: int | None = None,
-    timeout: float | None = None,
-    junit: File | None = None,
-    markdown: File | None = None,
-    report: File | None = None,
-    reproductions: File | None = None,
     progress: Progress = silent,
     on_result: Callable[[CaseResult], None] = lambda _: None,
+    **keywords: Unpack[SuiteKeywords],
 ) -> SuiteResult:
-    """Each case runs in another process, `jobs` at a time. `on_result` hears of each as it ends."""
-    if not (jobs is None or jobs > 0) or not (timeout is None or 0 < timeout <= 10**6):
-        raise Refusal("usage", "the jobs must be 1 or more, and the timeout above 0 and up to 1,000,000")
-    path = Path(suite)
+    """Each case runs in another process, `jobs` at a time. `on_result` is called as each one ends."""
+    options = checked("run_suite", SuiteKeywords, keywords)
+    path, update, report, reproductions = Path(suite), options["update"], options["report"], options["reproductions"]
     every, lock = read_suite(path), read_lock(lock_path(path))
-    cases = selected(every, select)
+    cases = selected(every, options["select"])
     folders = _reproduction_folders(Path(reproductions), every) if reproductions else {}
-    outputs = checked_outputs({"junit": junit, "markdown": markdown, "report": report})
+    outputs = checked_outputs(options)
     outputs += (each for folder in folders.values() for each in reproduction_outputs("--reproductions", folder))
     _protect_inputs(path, every, update, outputs)
 
     def run_one(case: Case, worker: Worker) -> CaseResult:
         more = {"_keeps_report": bool(report), "reproduction": folders.get(case.id)}
-        return run_case(case, worker, lock, update=update, timeout=timeout, more=more)
+        return run_case(case, worker, lock, update=update, timeout=options["timeout"], more=more)
 
-    results, notes = _in_parallel(cases, jobs or processors(), run_one, progress, on_result), []
+    results, notes = _in_parallel(cases, options["jobs"] or processors(), run_one, progress, on_result), []
     if update:
         notes.append(_update(lock_path(path), lock or {}, every, results))
     elif lock is None and any(case.record not in (None, Record()) for case in results):
         notes.append(f"There is no {lock_path(path).name}, so drift was not checked. --update writes it.")
     outcome = SuiteResult(path.name, results, notes)
-    if junit:
+    if junit := options["junit"]:
         save(junit, as_junit(outcome))
-    if markdown:
+    if markdown := options["markdown"]:
         save(markdown, as_markdown(outcome))
     if report:
         write_page(report, path.name, as_html(outcome))

@@ -1,61 +1,28 @@
 """The keys of a suite file."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, TypeVar, cast
 
 import msgspec
 
-Size = Annotated[int, msgspec.Meta(ge=0)] | str
+from microkiln.workflows.options import Names, Positive, RunOptions, Size
+from microkiln.workflows.options.spec import Spec, specs_of
+
 Share = Annotated[float, msgspec.Meta(ge=0)] | str  # 0.05 or "5%"
-Positive = Annotated[float, msgspec.Meta(gt=0, le=10**15)]
-Names = str | Annotated[list[str], msgspec.Meta(min_length=1)]
 Pinned = Literal["cycles", "ram", "flash", "outputs"]
 
-
-class SampleOptions(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
-    """The options that a case may also have as keys of its own."""
-
-    input: str | None = None
-    expect: str | None = None
-    truth: str | None = None
-    labels: str | None = None
-    samples: int | None = None
-    seed: int | None = None
-    tolerance: float | None = None
-    state: Literal["carry", "reset"] | None = None
+# The options of `run` that a suite may give, by their keys in the file
+OPTIONS = {spec.toml_key: spec for spec in specs_of(RunOptions).values() if not (spec.prints or spec.writes)}
+# A case may give these outside its `options` too.
+SHORTHANDS = ("input", "expect", "truth", "labels", "samples", "seed", "tolerance", "state")
 
 
-class Options(SampleOptions, kw_only=True):
-    """Those of `run`, but for the ones that write files or print."""
-
-    input_values: Literal["auto", "real", "stored"] | None = None
-    pixel_range: tuple[float, float] | None = None
-    reference: Literal["tflite-micro", "litert", "onnxruntime"] | None = None
-    reference_samples: int | None = None
-    npu: str | None = None
-    memory_mode: Literal["shared-sram", "sram-only", "dedicated-sram"] | None = None
-    place: str | dict[str, str] | None = None
-    toolchain: Literal["zig", "gcc"] | None = None
-    engine: Literal["unicorn", "qemu"] | None = None
-    timeout: Positive | None = None
-    name: str | None = None
-    optimize: Literal["balanced", "speed", "ram", "flash"] | None = None
-    ram_limit: Size | None = None
-    flash_limit: Size | None = None
-    input_shapes: str | dict[str, list[int]] | None = None
-    io_type: str | None = None
-    custom_operators: bool | None = None
-    target: str | None = None
-    target_options: dict[str, dict[str, Any]] | None = None
-    require_target: str | None = None
-    extension: Names | None = None
-    opt_level: Literal[0, 1, 2, 3] | None = None
-    disabled_pass: str | list[str] | None = None
-    pass_config: dict[str, Any] | None = None
-    check_passes: bool | None = None
+class Table(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+    pass
 
 
-class CaseEntry(SampleOptions, kw_only=True):
-    """One [[case]]."""
+class CaseEntry(Table, kw_only=True):
+    """One [[case]], without its shorthands."""
 
     model: Names
     boards: Names
@@ -73,7 +40,23 @@ class CaseEntry(SampleOptions, kw_only=True):
     timeout: Annotated[float, msgspec.Meta(gt=0, le=10**6)] | None = None
 
 
-class SuiteDocument(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+class SuiteDocument(Table, kw_only=True):
     schema: Literal[1] = 1
     defaults: dict[str, Any] = {}
     case: list[dict[str, Any]] = []
+
+
+AnyTable = TypeVar("AnyTable", bound=Table)
+
+
+def _with_options(base: type[AnyTable], keys: Iterable[str]) -> type[AnyTable]:
+    fields = [(key, _toml_type(OPTIONS[key]) | None, None) for key in keys]
+    return cast(type[AnyTable], msgspec.defstruct(base.__name__, fields, bases=(base,), kw_only=True))
+
+
+def _toml_type(spec: Spec) -> Any:
+    return spec.toml_type or (Literal[tuple(spec.choices)] if spec.choices else spec.scalar_type)
+
+
+CaseTable = _with_options(CaseEntry, SHORTHANDS)
+OptionsTable = _with_options(Table, OPTIONS)

@@ -8,7 +8,7 @@ import pytest
 
 from microkiln.cli.main import main
 from microkiln.compiler.frontends.text import parse_graph
-from microkiln.workflows.checking.reproduction import save_reproduction
+from microkiln.workflows.checking.reproduction import Reproducer
 from microkiln.workflows.files.saving import save
 from tests.support.environment import EXAMPLE
 from tests.support.projects import contents
@@ -43,5 +43,5 @@ def test_reproductions_in_the_cache_push_out_only_their_own_kind(tmp_path, monke
     save(mine := tmp_path / "reproductions" / "bug" / "notes.txt", "mine")
     graph = parse_graph("input %x: float32[1]\n%y: float32[1] = NEG(%x)\noutput %y")
     for values in np.arange(22, dtype=np.float32)[:, None]:
-        save_reproduction(graph, [values], [-values], None, {})
+        Reproducer("host", {"reproduction": None}).save(graph, [values], [-values])
     assert (mine.exists(), len(list(tmp_path.rglob("operator.npz")))) == (True, 20)

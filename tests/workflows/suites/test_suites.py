@@ -13,11 +13,11 @@ import pytest
 import microkiln
 from microkiln.cli.main import main
 from microkiln.errors import Refusal
-from microkiln.workflows.compiling.models import CompilerOptions
 from microkiln.workflows.files.saving import save
+from microkiln.workflows.options import CompilerOptions
 from microkiln.workflows.suites.cases import read_suite, selected
 from microkiln.workflows.suites.running import run_suite
-from microkiln.workflows.suites.schema import Options
+from microkiln.workflows.suites.schema import OptionsTable
 from tests.support.environment import CASES, EXAMPLE, ROOT
 
 SMALL = '[[case]]\nmodel = "small.tflite"\n'
@@ -97,7 +97,7 @@ def test_a_bad_suite_is_refused(suite, text, message):
 
 
 def test_a_suite_has_every_option_that_does_not_print():
-    missing = CompilerOptions.__optional_keys__ - set(Options.__struct_fields__)
+    missing = CompilerOptions.__optional_keys__ - set(OptionsTable.__struct_fields__)
     assert {key for key in missing if not key.startswith(("print_", "dump_"))} == set()
 
 

@@ -1,4 +1,4 @@
-"""A compiled model with all that it takes to run it, or to try another on the same terms."""
+"""A compiled model, with the toolchain and the engine that run it."""
 
 import sys
 from collections.abc import Sequence
@@ -12,30 +12,19 @@ from microkiln.compiler.numerics.rounding_error import is_inexact
 from microkiln.compiler.project.firmware import require_fit
 from microkiln.simulator.building.toolchain import Toolchain
 from microkiln.workflows.compiling.engine import CompileEngine
-from microkiln.workflows.compiling.models import CompilerOptions, compile_program
+from microkiln.workflows.compiling.models import compile_program
 from microkiln.workflows.execution.harness import FROM_THE_START, Sequencing, Simulation
 from microkiln.workflows.execution.probing import UNWATCHED, Values, Watch
 from microkiln.workflows.execution.simulate import simulate
+from microkiln.workflows.options import CompilerOptions
+from microkiln.workflows.options.values import variant_of
 from microkiln.workflows.progress import Progress
 from microkiln.workflows.samples.arrays import Spool
 
-_SILENCED: CompilerOptions = {
-    "dump_offloads": None,
-    "print_pass_times": False,
-    "print_ir_before": None,
-    "print_ir_after": None,
-}
-_UNLIMITED: CompilerOptions = {"ram_limit": None, "flash_limit": None, "require_target": None}
-
-
-def variant_of(options: CompilerOptions, changes: CompilerOptions) -> CompilerOptions:
-    """For a compilation that the user did not ask for, and so has no limits and prints nothing."""
-    return options | _SILENCED | _UNLIMITED | changes
-
 
 @dataclass(frozen=True)
-class Trial:
-    graph: Graph  # before any pass
+class Runner:
+    graph: Graph  # as it was imported, before any pass
     program: Program
     options: CompilerOptions
     toolchain: Toolchain
@@ -67,8 +56,9 @@ class Trial:
         self.simulate(inputs, sequencing, Watch(sys.maxsize, lambda _, values: seen.append(values)))
         return seen
 
-    def of(self, graph: Graph, changes: CompilerOptions | None = None) -> "Trial":
+    def recompiled(self, graph: Graph, changes: CompilerOptions | None = None) -> "Runner":
+        """For another graph or other options, on the same board and engine."""
         options = variant_of(self.options, changes or {})
-        program = compile_program(graph, self.toolchain.board, CompileEngine.get(), **options)
+        program = compile_program(graph, self.toolchain.board, CompileEngine.get(), options)
         require_fit(program)
         return replace(self, graph=graph, program=program, options=options)

@@ -1,0 +1,60 @@
+"""The samples that `run`'s options ask for, with their expected outputs and their classes."""
+
+from collections.abc import Container
+from dataclasses import replace
+
+from microkiln.compiler.ir.graph import Graph
+from microkiln.compiler.ir.tensor import Array
+from microkiln.errors import Refusal
+from microkiln.workflows.options import RunOptions
+from microkiln.workflows.results import RunResult
+from microkiln.workflows.samples import SampleSet, misleading_names
+from microkiln.workflows.samples.classes import Classifier
+
+
+class RunSamples:
+    """Reads and checks everything at once, so that a bad file is refused before the model is compiled."""
+
+    def __init__(self, graph: Graph, options: RunOptions) -> None:
+        self._graph, self._options = graph, options
+        count, expect, truth = options["samples"], options["expect"], options["truth"]
+        self.expected = None if expect is None else SampleSet(graph.outputs, "output", count).add(expect)
+        self.inputs = self._read_inputs()
+        self._classifier = Classifier(graph.outputs[0].tensor, options["labels"], graph)
+        self._true_classes = None if truth is None else self._classifier.read_truth(truth, self.inputs)
+        # The samples before which the model's state is reset
+        self.resets: Container[int] = (
+            range(len(self.inputs)) if options["state"] == "reset" else {0, *self.inputs.files}
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [*self.inputs.notes, *(self.expected.notes if self.expected else ())]
+        if self._options["inputs"] is not None:
+            notes += misleading_names(self._graph.inputs, "input")
+        if self._options["expect"] is not None or self._options["output"] is not None:
+            notes += misleading_names(self._graph.outputs, "output")
+        return notes + self._classifier.notes
+
+    def inputs_of(self, sample: int) -> list[Array]:
+        return [each[0, ...] for each in self.inputs.arrays(sample, sample + 1)]
+
+    def classified(self, result: RunResult) -> RunResult:
+        """Adds the accuracy if the true classes were given, and the top classes if the labels were."""
+        if self._true_classes is not None:
+            result = replace(result, accuracy=self._classifier.accuracy(result.outputs[0], self._true_classes))
+        if self._options["labels"] is not None:
+            result = replace(result, top_classes=self._classifier.top_classes(result.outputs[0], self.inputs))
+        return result
+
+    def _read_inputs(self) -> SampleSet:
+        graph, options, expected = self._graph, self._options, self.expected
+        count, given = options["samples"], options["inputs"]
+        inputs = SampleSet(graph.inputs, "input", count, options["input_values"], options["pixel_range"])
+        if given is None or not graph.inputs:
+            inputs.add_defaults(graph, count or (len(expected) if expected else None), options["seed"])
+        elif len(inputs.add(given)) < (count or 0):
+            raise Refusal("bad-samples", f"{count} samples were asked for, but the inputs have {len(inputs)}")
+        if expected and len(expected) != len(inputs):
+            raise Refusal("bad-samples", f"there are {len(inputs)} input samples but {len(expected)} expected ones")
+        return inputs
