@@ -30,7 +30,7 @@ from tests.support.readers import FIXTURES, MODEL, prepare
 PINNED = set((FIXTURES / "surface.txt").read_text().splitlines())
 RETURNED = (Project, RunResult, EstimateResult, Estimate, Expression)  # users get these without naming them
 CODE = re.compile(
-    r'(?:\b(?:Refusal|CheckFailed|\w+Error|Trespass|BusFault|failure|_Interrupted)|\.__init__)\(\s*"([a-z-]+)",'
+    r'(?:\b(?:Refusal|CheckFailed|\w+Error|OutOfBounds|BusFault|failure|_Interrupted)|\.__init__)\(\s*"([a-z-]+)",'
 )
 
 
