@@ -16,14 +16,12 @@ from microkiln.compiler.ir.graph import Node, Operator, Span
 from microkiln.compiler.ir.tensor import Array, Quantization, Tensor, TensorType
 from microkiln.compiler.ir.verifier import verify_node
 from microkiln.compiler.ops.checks import require
-from microkiln.compiler.ops.indexing import Indexed
-from microkiln.compiler.ops.movement import Concatenation, Movement, Slice
+from microkiln.compiler.ops.movement import Concatenation, Slice
+from microkiln.compiler.ops.pointwise import Dequantize
 from microkiln.compiler.ops.quantized import is_quantized
-from microkiln.compiler.ops.rearrange import Rearrangement, Transpose
+from microkiln.compiler.ops.rearrange import Transpose
 from microkiln.compiler.ops.reshape import Reshape
-from microkiln.compiler.ops.resize import Sampling
 
-MOVES = Reshape, Movement, Rearrangement, Sampling, Indexed
 MAX_VALUES = 2**26
 MAX_CONSTANT_VALUES = 2**24  # lower, since folding a constant makes several 64-bit copies of it
 
@@ -55,7 +53,7 @@ class Builder:
         verify_node(node)
         if is_known:
             self.allowance.fold(node)
-            return _folded(node)
+            return folded(node)
         self.allowance.keep(node)
         self.nodes.append(node)
         return output
@@ -136,10 +134,13 @@ def without_scales(tensor: Tensor) -> Tensor:
     return Tensor.constant(tensor.name, tensor.values) if is_marked else tensor
 
 
-def _folded(node: Node) -> Tensor:
+def folded(node: Node) -> Tensor:
+    """The result of a node whose inputs are all constant."""
     (values,), output = node.op.evaluate(node, [tensor.values for tensor in node.inputs]), node.output
     quantization = output.type.quantization
-    if output.type.dtype == "float32" and isinstance(node.op, MOVES) and node.inputs[0].type.quantization:
+    if isinstance(node.op, Dequantize) and is_quantized(node.inputs[0]):
+        quantization = as_quantization(scales_of(node.inputs[0]))
+    elif output.type.dtype == "float32" and node.op.moves_values and node.inputs[0].type.quantization:
         scales = [scales_of(each) if each.type.quantization else each.values for each in node.inputs]
         quantization = as_quantization(node.op.evaluate(node, scales)[0])
     return Tensor.constant(output.name, np.asarray(values), quantization)

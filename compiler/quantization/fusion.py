@@ -87,7 +87,7 @@ def _with_affine_maps_folded(graph: Graph, allowance: limits.Allowance) -> Graph
         data = _variable(node)
         is_private = data and len(graph.consumers[data]) == 1 and data not in graph.results
         layer = layers.get(data) if data and is_private else None
-        if isinstance(node.op, Weighted) and all(tensor.is_constant for tensor in node.inputs[1:]):
+        if isinstance(node.op, Weighted) and all(t.is_constant and t.type.dtype == "float32" for t in node.inputs[1:]):
             layers[node.output] = node
         elif layer and node.op.is_view:
             layers[node.output] = layer

@@ -9,22 +9,17 @@ from microkiln.compiler import ops
 from microkiln.compiler.ir.graph import Graph, InvalidNode, Node, Span
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops.binary import Elementwise
-from microkiln.compiler.ops.builder import MOVES, without_scales
+from microkiln.compiler.ops.builder import without_scales
 from microkiln.compiler.ops.checks import require
-from microkiln.compiler.ops.indexing import Indexed
 from microkiln.compiler.ops.lookup import Lookup
-from microkiln.compiler.ops.pointwise import Pointwise
+from microkiln.compiler.ops.pointwise import Rescaling, is_per_channel
 from microkiln.compiler.ops.quantized import is_quantized
-from microkiln.compiler.ops.reductions import Position, ReduceExtremum
-from microkiln.compiler.passes.activations import CLAMPS
+from microkiln.compiler.ops.reductions import Position
 from microkiln.compiler.passes.substitution import pruned
 from microkiln.compiler.quantization.formats import Format, dequantized, format_of, quantized, signed
 from microkiln.compiler.quantization.fusion import MAX_SPAN, on_samples
 from microkiln.compiler.quantization.integer_ops import IntegerBuilder
 from microkiln.compiler.quantization.origins import with_origins_spread
-
-# Each result of these is one of the inputs' values or a constant, so it is the same to quantise before or after.
-_SELECTING = *MOVES, *CLAMPS, ops.MaxPool2D, ops.Minimum, ops.Maximum, ReduceExtremum
 
 
 def in_integers(graph: Graph) -> Graph:
@@ -45,11 +40,19 @@ def _targets(graph: Graph) -> dict[Tensor, Format | None]:
     """The format that each float tensor ends up quantised to, where all its readers agree on one."""
     targets: dict[Tensor, Format | None] = dict.fromkeys(graph.results)
     for node in reversed(graph.nodes):
-        wanted = targets.get(node.outputs[0]) if isinstance(node.op, _SELECTING) else None
+        wanted = targets.get(node.outputs[0]) if node.op.selects_values else None
         wanted = signed(format_of(node.output)) if isinstance(node.op, ops.Quantize) else wanted
         for tensor in node.inputs:
             targets[tensor] = wanted if targets.get(tensor, wanted) == wanted else None
     return targets
+
+
+def _has_format(tensor: Tensor) -> bool:
+    return is_quantized(tensor) and tensor.type.quantization is not None and not is_per_channel(tensor)
+
+
+def _has_int32(node: Node) -> bool:
+    return any(tensor.type.dtype == "int32" for tensor in (*node.inputs, *node.outputs))
 
 
 class _Table(NamedTuple):
@@ -75,7 +78,7 @@ class _Converter(IntegerBuilder):
     def visit(self, node: Node, target: Format | None) -> None:
         self.name, self.span = node.outputs[0].name, node.span
         for tensor in node.inputs:
-            if is_quantized(tensor) and tensor.type.quantization and not (tensor.is_constant or tensor in self.twins):
+            if _has_format(tensor) and not (tensor.is_constant or tensor in self.twins):
                 self.twins[tensor] = self.requantized(tensor, signed(format_of(tensor)))
         self.tabulate(node)
         if isinstance(node.op, Position):
@@ -84,7 +87,9 @@ class _Converter(IntegerBuilder):
         try:
             twin = self.twins[node.outputs[0]] = self.twin(node, target)
         except InvalidNode:
-            op = replace(node.op, rounds_once=True) if isinstance(node.op, ops.Quantize) else node.op
+            op = node.op
+            if isinstance(op, ops.Quantize) and not _has_int32(node):
+                op = replace(op, rounds_once=True)
             self.nodes.append(replace(node, op=op, inputs=tuple(map(without_scales, node.inputs))))
             return
         back = {"float32": ops.Dequantize(), twin.type.dtype: ops.Reshape(twin.shape)}
@@ -93,7 +98,7 @@ class _Converter(IntegerBuilder):
     def tabulate(self, node: Node) -> None:
         """Records a table for the output, if the node is elementwise and its inputs all depend on one int8 tensor."""
         is_real = all(tensor.type.dtype == "float32" for tensor in node.inputs) or isinstance(node.op, ops.Dequantize)
-        if not (is_real and isinstance(node.op, Pointwise | Elementwise)):
+        if not (is_real and node.op.is_elementwise):
             return
         tables = {tensor: table for tensor in node.inputs if (table := self.table(tensor))}
         sources = {table.source for table in tables.values()}
@@ -117,12 +122,14 @@ class _Converter(IntegerBuilder):
         """Writes the nodes that compute the output's twin. Raises InvalidNode if it can have none."""
         op, data, output = node.op, node.inputs[0], node.outputs[0]
         if isinstance(op, ops.Quantize):
+            require(not _has_int32(node), "it converts int32")
             return self.requantized(self.twins.get(data, data), signed(format_of(output)))
         if isinstance(op, ops.Dequantize):
+            require(data in self.twins, "its input is a constant, or has no single scale")
             return self.twins[data]
         if is_quantized(output):
-            require(isinstance(op, (*MOVES, ops.MaxPool2D)), "it works on stored values")
-            require(output.type.quantization and output.type.quantization == data.type.quantization, "it relabels")
+            require(op.moves_values or isinstance(op, ops.MaxPool2D), "it works on stored values")
+            require(_has_format(output) and output.type.quantization == data.type.quantization, "it relabels")
             return self.selected(node, signed(format_of(output)))
         require(output.type.dtype == "float32", "it is not real")
         twins = [
@@ -135,7 +142,7 @@ class _Converter(IntegerBuilder):
             each and each not in self.looked_up and (format_of(each) == target or not isinstance(op, Elementwise))
             for each in twins
         )
-        if isinstance(op, _SELECTING) and (is_plain or target is None or output not in self.tables):
+        if op.selects_values and (is_plain or target is None or output not in self.tables):
             return self.selected(node, target)
         if target is None:
             raise InvalidNode("its result is wanted as floats")
@@ -150,19 +157,19 @@ class _Converter(IntegerBuilder):
     def selected(self, node: Node, target: Format | None) -> Tensor:
         """The twin for an operator that only moves, compares or clamps. Its inputs are brought to one format."""
         op, data = node.op, node.inputs[0]
-        values, indices = (node.inputs[:1], node.inputs[1:]) if isinstance(op, Indexed) else (node.inputs, ())
-        if isinstance(op, Indexed) and data.is_constant:
+        count = len(node.inputs) - op.index_inputs
+        values, indices = node.inputs[:count], node.inputs[count:]
+        if count == 1 and data.is_constant and not is_quantized(data):  # such as an embedding
             return self.apply(op, self.exactly(data, "int8"), *indices)
         require(all(each.is_constant or each in self.twins for each in values), "an input of it is not quantised")
         formats = {format_of(self.twins[each]) for each in values if not each.is_constant}
         has_constants = any(each.is_constant for each in values) or (isinstance(op, ops.Pad) and op.value != 0)
-        if (len(formats) == 1 and not (has_constants or isinstance(op, CLAMPS))) or (
-            target is None and isinstance(op, ops.Relu)
-        ):
+        keeps_format = not (has_constants or op.is_clamp) or (target is None and isinstance(op, ops.Relu))
+        if len(formats) == 1 and keeps_format:
             target = formats.pop()
         elif target is None:
             raise InvalidNode("its inputs have no scale in common")
-        if isinstance(op, CLAMPS):
+        if isinstance(op, Rescaling):
             return self.rescaled(op, self.twins[data], target)
 
         def converted(values: Array) -> Array:

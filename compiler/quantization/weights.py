@@ -38,7 +38,9 @@ def symmetric(op: Weighted, weights: Tensor) -> Tensor:
 
 
 def filter_scales(op: Weighted, weights: Tensor) -> Array:
+    """The scale of each output channel's dequantised weights, in a shape that broadcasts against them."""
     require(weights.is_constant and weights.type.quantization, "its weights are not quantised")
+    require(weights.type.dtype == "float32", "it is a hybrid layer")
     others = tuple(axis for axis in range(len(weights.shape)) if axis != op.channel_axis)
     scales = scales_of(weights).max(others, keepdims=True)
     require(((scales_of(weights) == scales) | (weights.values == 0)).all(), "its filters have several scales")
@@ -50,6 +52,7 @@ def fits_int8(steps: Array) -> bool:
 
 
 def whole_steps(values: Array, scales: Array) -> Array:
+    """The values in units of their scales. Raises InvalidNode unless all are whole numbers."""
     with np.errstate(all="ignore"):
         steps: Array = values / scales.astype(np.float64)
         require((scales > 0).all() and (np.abs(steps - np.rint(steps)) < 0.01).all(), "its constant is not quantised")

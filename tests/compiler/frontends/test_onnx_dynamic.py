@@ -9,7 +9,7 @@ from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.reference import evaluate
 from microkiln.errors import Refusal
 from tests.support.onnx_cases import CONVOLUTIONS, DENSE, EMBEDDING, LSTM, PRODUCT
-from tests.support.onnx_models import dynamic, onnx, runtime_outputs
+from tests.support.onnx_models import dynamic, onnx, parsed, runtime_outputs
 
 
 @pytest.mark.parametrize(
@@ -44,3 +44,17 @@ def test_a_quantised_input_that_something_else_reads_is_refused(tmp_path, output
     model.graph.output.add(name="seen")
     with pytest.raises(Refusal, match=r"\(DynamicQuantizeLinear\): it is not part of a layer"):
         microkiln.load(model.SerializeToString())
+
+
+def test_a_static_layer_beside_a_dynamic_one_keeps_its_weights():
+    """With the scale 0.5, int8 weights are also whole numbers of steps, as dequantised ones are."""
+    model = parsed("""(float[4,2] x) => (float[4,2] static, float[4,2] dynamic)
+        <float s = {0.1}, float half = {0.5}, int8 zero = {0}, int8[2,2] W = {1, -2, 3, 1}> {
+        q = QuantizeLinear(x, s, zero)  r = DequantizeLinear(q, s, zero)  w = DequantizeLinear(W, half, zero)
+        a = MatMul(r, w)  b = QuantizeLinear(a, s, zero)  static = DequantizeLinear(b, s, zero)
+        xq, xs, xz = DynamicQuantizeLinear(x)  p = MatMulInteger(xq, W, xz, zero)
+        c = Cast<to=1>(p)  f = Mul(xs, half)  dynamic = Mul(c, f)
+    }""")
+    inputs = [np.float32([[0.2, 0.4], [1, 2], [-1, 0.6], [0, 0.8]])]
+    found = evaluate(microkiln.load(model.SerializeToString()), inputs)
+    np.testing.assert_array_equal(found[0], runtime_outputs(model, inputs)[0])

@@ -1,0 +1,43 @@
+"""Brings a graph from any frontend to the one form that fusion and the conversion expect."""
+
+from dataclasses import replace
+
+from microkiln.compiler import ops
+from microkiln.compiler.ir.graph import Graph, joint_span
+from microkiln.compiler.ir.tensor import Tensor
+from microkiln.compiler.ops.binary import Arithmetic
+from microkiln.compiler.ops.builder import folded
+from microkiln.compiler.ops.convolution import Weighted
+from microkiln.compiler.ops.pooling import Pool
+from microkiln.compiler.passes.activations import CLAMPS
+from microkiln.compiler.passes.substitution import derived
+
+_CLAMP_OF = {kind.activation: kind() for kind in CLAMPS}
+
+
+def with_constants_dequantized(graph: Graph) -> Graph:
+    """Folds the way from stored weights to the floats that a layer reads. Those floats keep their scales."""
+    constants: dict[Tensor, Tensor] = {}
+    nodes = []
+    for original in graph.nodes:
+        node = replace(original, inputs=tuple(constants.get(tensor, tensor) for tensor in original.inputs))
+        is_on_the_way = node.op.is_view or isinstance(node.op, ops.Quantize | ops.Dequantize | ops.Transpose)
+        if is_on_the_way and node.inputs[0].is_constant and node.output not in graph.results:
+            constants[node.output] = folded(node)
+        else:
+            nodes.append(node)
+    return replace(graph, nodes=tuple(nodes), folded=graph.folded | (joint_span(graph.nodes) - joint_span(nodes)))
+
+
+def with_activations_unfused(graph: Graph) -> Graph:
+    """Gives the fused activation of each float operator a node of its own. A pass fuses it again later."""
+    nodes = []
+    for node in graph.nodes:
+        op, output = node.op, node.outputs[0]
+        if isinstance(op, Weighted | Arithmetic | Pool) and op.activation != "none" and output.type.dtype == "float32":
+            unclamped = derived(output, output.shape, "before its activation")
+            nodes.append(replace(node, op=replace(op, activation="none"), outputs=(unclamped,)))
+            nodes.append(replace(node, op=_CLAMP_OF[op.activation], inputs=(unclamped,)))
+        else:
+            nodes.append(node)
+    return replace(graph, nodes=tuple(nodes))
