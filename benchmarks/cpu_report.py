@@ -2,6 +2,7 @@
 
 import math
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,22 +57,20 @@ def pages(record: Record) -> dict[Path, str]:
 def tables(record: Record) -> dict[str, str]:
     rows, counts, models = figure_rows(record), record["microkiln"], _SHORT_NAMES.values()
     ratios = ([*_title(row), *(f"{ratio:.2f}" for ratio in row.ratios), f"**{row.mean:.2f}**"] for row in rows)
-    theirs = {(row.core, row.figure): row.baseline for row in rows}
-    ours = [[*_title(row), *_numbers(row.counts)] for row in rows]
-    ours += [[core, "the baseline", figure, *_numbers(values)] for (core, figure), values in theirs.items()]
-    dead = [("Removed", "m4 balanced"), ("Kept", "m4 dead channels kept")]
-    vww = ([title, *_numbers(counts[run]["vww_96_int8"].values())] for title, run in dead)
+    defaults = ([row.figure, *_numbers(row.counts)] for row in rows if _title(row)[:2] == ["Cortex-M4", "`balanced`"])
+    cycles, _, flash = _numbers(counts["m4 dead channels kept"]["vww_96_int8"].values())
     large = {name: each for name, each in counts["int8"].items() if each["convolution_macs"] and each["macs"] > 10**6}
     mean = geometric_mean(each["cycles"] / each["macs"] for each in large.values())
-    small = {name: each for name, each in counts["int8"].items() if name not in large}
-    per_mac = ["Model", "MACs", "Cycles", "Cycles per MAC", "In layers with MACs", "Share of other layers"]
+    kinds = {
+        f"Convolutional int8 models of over a million MACs, with a mean of **{mean:.2f}**": large,
+        "Other int8 models": {name: each for name, each in counts["int8"].items() if name not in large},
+        "A uint8 model, an int16x8 one, and four in float32": counts["other types"],
+    }
     return {
         "ratios": _table(["Core", "`--optimize`", "Figure", *models, "Mean"], 3, ratios),
-        "counts": _table(["Core", "`--optimize`", "Figure", *models], 3, ours),
-        "dead channels": _table(["Dead channels", "Cycles", "RAM", "Flash"], 1, vww),
-        "large": _table(per_mac, 1, [*_per_mac(large), ["Geometric mean", "", "", f"**{mean:.2f}**", "", ""]]),
-        "small": _table(per_mac, 1, _per_mac(small)),
-        "other types": _table(per_mac, 1, _per_mac(counts["other types"])),
+        "counts": _table(["Figure", *models], 1, defaults),
+        "dead channels": f"Without that pass, vww takes {cycles} cycles and {flash} bytes of flash.",
+        "other models": "\n".join(_per_mac(title, members) for title, members in kinds.items()),
     }
 
 
@@ -94,16 +93,9 @@ def _numbers(values: Iterable[int]) -> list[str]:
     return [f"{value:,}" for value in values]
 
 
-def _per_mac(models: dict[str, dict[str, int]]) -> list[list[str]]:
-    return [
-        [
-            f"`{name}`",
-            *_numbers([each["macs"], each["cycles"]]),
-            *(f"{each[figure] / each['macs']:.2f}" for figure in ("cycles", "cycles_with_macs")),
-            f"{1 - each['cycles_with_macs'] / each['cycles']:.0%}",
-        ]
-        for name, each in models.items()
-    ]
+def _per_mac(title: str, models: dict[str, dict[str, int]]) -> str:
+    rates = ", ".join(f"`{name}` {each['cycles'] / each['macs']:.2f}" for name, each in models.items())
+    return textwrap.fill(f"- {title}: {rates}.", 120, subsequent_indent="  ", break_on_hyphens=False)
 
 
 def _table(heads: Sequence[str], labels: int, rows: Iterable[Sequence[str]]) -> str:

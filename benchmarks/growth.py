@@ -1,4 +1,4 @@
-"""How the time and memory of compiling grow with the number of operators. Prints the table in docs/robustness.md."""
+"""How the time and memory of compiling grow with the number of operators. docs/performance.md gives the worst."""
 
 import resource
 import subprocess

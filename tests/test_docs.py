@@ -38,7 +38,7 @@ def has_steps(page):
 
 
 def each_page(pages=PAGES):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.path.stem)
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.path.relative_to(ROOT).as_posix())
 
 
 @cache
@@ -140,12 +140,12 @@ def test_paths_and_names_exist(page):
 
 
 def test_the_source_names_only_pages_that_exist():
-    named = set(re.findall(r"docs/[\w-]+\.md", source_text()))
+    named = set(re.findall(r"docs/[\w/-]+\.md", source_text()))
     assert {name for name in named if not (ROOT / name).exists()} == set()
 
 
 def test_the_readme_links_to_every_page():
-    assert {f"docs/{page.path.name}" for page in PAGES[1:]} - set(README.links) == set()
+    assert {page.path.relative_to(ROOT).as_posix() for page in PAGES[1:]} - set(README.links) == set()
 
 
 def test_every_option_and_board_is_mentioned():
@@ -157,7 +157,7 @@ def test_every_option_and_board_is_mentioned():
 def test_every_json_key_is_described():
     surface = (ROOT / "tests" / "fixtures" / "surface.txt").read_text("utf-8")
     keys = set(re.findall(r"^json .*\.(\w+)$", surface, re.M)) - {"schema"}
-    assert keys and keys - set(Page(ROOT / "docs" / "json.md").spans) == set()
+    assert keys and keys - set(Page(ROOT / "docs" / "automation.md").spans) == set()
 
 
 def test_the_readme_shows_what_its_first_command_prints(capsys, monkeypatch):
@@ -166,11 +166,11 @@ def test_the_readme_shows_what_its_first_command_prints(capsys, monkeypatch):
     assert capsys.readouterr().out == block_with("Op  Layer")
 
 
-def test_the_tutorials_test_finds_a_missing_check(tmp_path):
-    text = (ROOT / "docs" / "tutorial.md").read_text("utf-8").replace(" or any(node.op.padding)", "")
-    (tmp_path / "tutorial.md").write_text(text, "utf-8")
+def test_the_example_extensions_test_finds_a_missing_check(tmp_path):
+    text = (ROOT / "docs" / "extensions.md").read_text("utf-8").replace(" or any(node.op.padding)", "")
+    (tmp_path / "extensions.md").write_text(text, "utf-8")
     with pytest.raises(AssertionError, match=r'(?s)peak.whole_image gets \d+ of \d+ values wrong.*"padding"'):
-        follow(Page(tmp_path / "tutorial.md"), tmp_path)
+        follow(Page(tmp_path / "extensions.md"), tmp_path)
 
 
 def test_the_graph_example_is_printed_as_shown():

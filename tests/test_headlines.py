@@ -26,7 +26,7 @@ def test_the_check_names_any_change_of_the_baseline():
 def test_the_manual_gives_the_recorded_figures_at_equal_sram():
     mean, worst = npu_equal_sram.headline(RECORD)
     assert list(RECORD) == BENCHMARK_MODELS
-    assert npu_equal_sram.table(RECORD) in (ROOT / "docs" / "npu-backend.md").read_text("utf-8")
+    assert npu_equal_sram.table(RECORD) in (ROOT / "docs" / "performance.md").read_text("utf-8")
     readme = " ".join((ROOT / "README.md").read_text("utf-8").replace("\N{MULTIPLICATION SIGN}", "x").split())
     assert f"**{mean:.2f}x** Vela's cycles at equal SRAM, and {worst:.2f}x at worst" in readme
 

@@ -1,4 +1,4 @@
-"""The cycle models, on instructions whose cost is worked out by hand from docs/emulator.md."""
+"""The cycle models, on instructions whose cost is worked out by hand from boards/cores.toml."""
 
 import msgspec
 import pytest

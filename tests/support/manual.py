@@ -78,7 +78,7 @@ class Page:
         return (child for token in self.tokens for child in token.children or ())
 
 
-PAGES = [Page(path) for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))]
+PAGES = [Page(path) for path in (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")))]
 
 
 def block_with(words):

@@ -1,6 +1,7 @@
 """Writes the table of operators into docs/operators.md: python -m tests.support.operator_table"""
 
 import re
+from collections import defaultdict
 
 from microkiln.compiler import ops
 from microkiln.compiler.backends import BUILT_IN
@@ -10,7 +11,7 @@ from microkiln.compiler.patterns.language import Either, OperatorCall, Where
 from tests.support.environment import ROOT
 
 PAGE = ROOT / "docs" / "operators.md"
-_TABLE = re.compile(r"^\| Operator \| Types \| Other backends \|\n(?:\|.*\n)*", re.M)
+_TABLE = re.compile(r"^\| Operators \| Types \| Other backends \|\n(?:\|.*\n)*", re.M)
 
 # The operators of a file that have no class of their own name, by what they become. None takes any type.
 _BECOME = {
@@ -55,14 +56,16 @@ def table():
         for backend in BUILT_IN
         if backend.name != "c"
     }
-    rows = ["| Operator | Types | Other backends |", "|---|---|---|"]
+    alike = defaultdict(list)
     for name in sorted(imported(), key=str.upper):
         own = _BECOME.get(name, name)
         types = _MADE_OF_OTHERS.get(name) or (ops.OPERATORS[own].dtypes if own else None)
         is_any = types is None or {*NUMBERS, "bool"} <= set(types)
         takers = ", ".join(backend for backend, names in others.items() if own in names)
-        rows.append(f"| {name} | {'Any' if is_any else ', '.join(types)} | {takers} |".replace("|  |", "| |"))
-    return "".join(f"{row}\n" for row in rows)
+        alike["Any" if is_any else ", ".join(types), takers].append(name)
+    rows = [f"| {', '.join(names)} | {types} | {takers} |" for (types, takers), names in alike.items()]
+    head = ["| Operators | Types | Other backends |", "|---|---|---|"]
+    return "".join(f"{row}\n".replace("|  |", "| |") for row in (*head, *rows))
 
 
 def current_page():

@@ -1,4 +1,4 @@
-"""Weights as SMLAD takes them. docs/kernels.md explains mixed ones."""
+"""Weights as SMLAD takes them. docs/internals/kernels.md explains mixed ones."""
 
 import numpy as np
 

@@ -1,6 +1,6 @@
 """Exact ways from an accumulator to a stored value. Each function proves its way per channel, or declines.
 
-An accumulator holds `start + (sum << gain)`, where the kernel chooses the gain. docs/kernels.md has the reasoning.
+An accumulator holds `start + (sum << gain)`, where the kernel chooses the gain. docs/internals/kernels.md says why.
 """
 
 from dataclasses import dataclass, replace

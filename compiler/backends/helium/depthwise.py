@@ -1,4 +1,4 @@
-"""Depthwise convolution, on eight channels of two pixels at a time. docs/helium.md explains its split sums."""
+"""Depthwise convolution, on eight channels of two pixels at a time. docs/internals/kernels.md explains how."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -161,9 +161,9 @@ def test_the_recipe_in_the_manual(tmp_path, monkeypatch):
 def test_the_manual_lists_the_operators():
     from microkiln.compiler.frontends.onnx.reader import CONVERTERS, FLOWS
 
-    section = (ROOT / "docs" / "onnx.md").read_text("utf-8").split("## Operators")[1].split("\n## ")[0]
-    cells = [line.split("|")[2] for line in section.splitlines() if line.startswith("| ")][1:]
-    assert set(re.findall(r"\w+", " ".join(cells))) == {name.split(".")[-1] for name in (*CONVERTERS, *FLOWS)}
+    section = (ROOT / "docs" / "operators.md").read_text("utf-8").split("## ONNX\n\n")[1].split("\n\n")[0]
+    names = re.sub(r"- [\w ]+:", "", section)
+    assert set(re.findall(r"\w+", names)) == {name.split(".")[-1] for name in (*CONVERTERS, *FLOWS)}
 
 
 def test_open_shapes():
