@@ -1,4 +1,4 @@
-"""Convolutions and dense layers. Each gets the blocking with the fewest estimated cycles that its goal allows."""
+"""Convolutions and dense layers, as a GEMM on the input itself or on an im2col buffer, or by a special kernel."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -8,12 +8,12 @@ from functools import partial
 import numpy as np
 
 from microkiln.compiler.backends.arm_dsp import requantize, shallow, winograd
-from microkiln.compiler.backends.arm_dsp.choices import Candidate, best
-from microkiln.compiler.backends.arm_dsp.gemm import LONG, PAIR, SINGLE, VECTOR, GemmTile, multiply
+from microkiln.compiler.backends.arm_dsp.candidates import Candidate, best
+from microkiln.compiler.backends.arm_dsp.gemm import LONG, PAIR, SINGLE, VECTOR, GemmTile, build_gemm
 from microkiln.compiler.backends.arm_dsp.layer import WeightedLayer
-from microkiln.compiler.backends.shared.accumulators import Sums, ungrouped
+from microkiln.compiler.backends.shared.accumulators import Accumulators, ungrouped
 from microkiln.compiler.backends.shared.arm import rows
-from microkiln.compiler.backends.shared.arm.im2col import ColumnBuffer, too_wide_to_gather
+from microkiln.compiler.backends.shared.arm.im2col import ColumnBuffer, too_wide_for_im2col
 from microkiln.compiler.backends.shared.arm.reach import MAX_OFFSET
 from microkiln.compiler.backends.shared.arm.rows import Spacing
 from microkiln.compiler.backends.shared.checks import too_many_groups
@@ -24,9 +24,9 @@ from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ops.convolution import Weighted
 
-_MAX_GROUPS = 4  # up to which multiplying by zeros beats the portable C
-_MAX_SPACING = MAX_OFFSET - 256  # at which the second pixel of a pair is within reach of the first
-_GATHER_BYTES = 250  # of code
+_MAX_GROUPS = 4  # with more, multiplying by zeros between the groups is slower than the portable C
+_MAX_SPACING = MAX_OFFSET - 256  # keeps a tile's second pixel within an offset's reach of its first
+_IM2COL_CODE_BYTES = 250
 
 Build = Callable[[], Kernel]
 
@@ -46,81 +46,84 @@ class Ungrouped(WeightedLayer):
         return Spacing(self.window.columns.stride * self.window.depth * self.element_bytes, self.pixel_bytes)
 
     def lower(self) -> Kernel:
-        choices = [*self._direct(), *shallow.choices(self, self._stored_spacing)]
-        if not choices or self.pixels > 1:  # one vector needs no scratch
-            choices += self._gathered()
+        candidates = [*self._direct(), *shallow.candidates(self, self._stored_spacing)]
+        if not candidates or self.pixels > 1:  # one vector needs no scratch
+            candidates += self._through_im2col()
         if self.dtype == "int8" and self.spread == 1:
-            choices += winograd.choices(self)
-        return best(choices, self.budget)
+            candidates += winograd.candidates(self)
+        return best(candidates, self.budget)
 
-    def _blocks(self, input_spacing: int) -> tuple[GemmTile, ...]:
-        if self.sums.stage.is_wide and not requantize.has_short_form(self.sums):
+    def _tiles(self, input_spacing: int) -> tuple[GemmTile, ...]:
+        if self.acc.stage.is_wide and not requantize.fits_32_bits(self.acc):
             return (LONG,)
         in_reach = max(input_spacing, self.pixel_bytes) <= _MAX_SPACING
         return (PAIR, SINGLE) if in_reach else (SINGLE,)
 
-    def _choice(
-        self, block: GemmTile, inputs: int, together: int, gathering: float, scratch: int, build: Build
+    def _candidate(
+        self, tile: GemmTile, inputs: int, together: int, im2col_cycles: float, scratch: int, build: Build
     ) -> Candidate:
-        """Of `together` pixels, an odd one goes alone. `gathering` is the cycles for each before it is multiplied."""
-        odd, alone = together % block.pixels / together, replace(block, pixels=1)
-        each = (1 - odd) * block.cycles(inputs, self.channels) + odd * alone.cycles(inputs, self.channels) + gathering
-        code = block.code_bytes(inputs, self.channels, self.budget) + (_GATHER_BYTES if scratch else 0)
-        if block.pixels > 1 and self.window.columns.outputs % 2:
+        """Estimates the cost of a GEMM with this tile.
+
+        It gets runs of `together` pixels, of which an odd last one is computed alone. `im2col_cycles` is for one pixel.
+        """
+        odd, alone = together % tile.pixels / together, replace(tile, pixels=1)
+        gemm_cycles = (1 - odd) * tile.cycles(inputs, self.channels) + odd * alone.cycles(inputs, self.channels)
+        code = tile.code_bytes(inputs, self.channels, self.budget) + (_IM2COL_CODE_BYTES if scratch else 0)
+        if tile.pixels > 1 and self.window.columns.outputs % 2:
             code += alone.code_bytes(inputs, self.channels, self.budget)
-        return Candidate(each * self.pixels, code + inputs * self.channels, scratch, build)
+        return Candidate((gemm_cycles + im2col_cycles) * self.pixels, code + inputs * self.channels, scratch, build)
 
     def _direct(self) -> Iterator[Candidate]:
-        window, inputs, spacing = self.window, self.sums.filters[0].size, self._stored_spacing
+        window, inputs, spacing = self.window, self.acc.filters[0].size, self._stored_spacing
         if not is_contiguous(window):
             return
-        blocks: tuple[GemmTile, ...] = ()
+        tiles: tuple[GemmTile, ...] = ()
         if self.dtype == "int8" and inputs >= WORD:
-            blocks = (VECTOR,)
+            tiles = (VECTOR,)
         elif self.dtype == "int16" and inputs % 2 == 0:
-            blocks = self._blocks(spacing.input)
+            tiles = self._tiles(spacing.input)
 
-        def build(block: GemmTile) -> Kernel:
+        def build(tile: GemmTile) -> Kernel:
             odd = window.columns.outputs % 2 == 1
-            product = multiply(self.sums, block, np.arange(inputs), spacing, self.budget, odd_pixels=odd)
-            return rows.direct(window, self.dtype, self.pixel_bytes, product)
+            gemm = build_gemm(self.acc, tile, np.arange(inputs), spacing, self.budget, odd_pixels=odd)
+            return rows.direct(window, self.dtype, self.pixel_bytes, gemm)
 
         together = window.columns.outputs * (window.output_rows if joins_rows(window) else 1)
-        for block in blocks:
-            yield self._choice(block, inputs, together, 0, 0, partial(build, block))
+        for tile in tiles:
+            yield self._candidate(tile, inputs, together, 0, 0, partial(build, tile))
 
-    def _gathered(self) -> Iterator[Candidate]:
+    def _through_im2col(self) -> Iterator[Candidate]:
         width = self.window.columns.outputs
 
-        def build(strip: ColumnBuffer, block: GemmTile, batch: int) -> Kernel:
-            spacing = Spacing(strip.pitch_bytes, self.pixel_bytes)
-            product = multiply(self.sums, block, strip.slots(), spacing, self.budget, odd_pixels=width % 2 == 1)
-            return rows.through(strip, self.zero_point, batch, self.pixel_bytes, product)
+        def build(buffer: ColumnBuffer, tile: GemmTile, batch: int) -> Kernel:
+            spacing = Spacing(buffer.pitch_bytes, self.pixel_bytes)
+            gemm = build_gemm(self.acc, tile, buffer.slots(), spacing, self.budget, odd_pixels=width % 2 == 1)
+            return rows.through_im2col(buffer, self.zero_point, batch, self.pixel_bytes, gemm)
 
-        for strip in ColumnBuffer.choices(self.window, self.dtype):
-            together = width * (1 if strip.shared or self.spread > 1 else self.window.output_rows)
-            # A longer strip copies the shared columns less often, which may be worth its scratch.
-            for block, length in itertools.product(self._blocks(strip.pitch_bytes), (1, 2) if strip.shared else (1,)):
-                batch = strip.batch(block.pixels, length * self.budget.dsp_im2col_bytes)
-                costs = strip.cycles(batch), strip.bytes_for(batch)
-                yield self._choice(block, len(strip.slots()), together, *costs, partial(build, strip, block, batch))
+        for buffer in ColumnBuffer.variants(self.window, self.dtype):
+            together = width * (1 if buffer.shared or self.spread > 1 else self.window.output_rows)
+            # A longer buffer copies the shared columns less often, which may be worth its scratch.
+            for tile, length in itertools.product(self._tiles(buffer.pitch_bytes), (1, 2) if buffer.shared else (1,)):
+                batch = buffer.batch(tile.pixels, length * self.budget.dsp_im2col_bytes)
+                costs = buffer.cycles(batch), buffer.bytes_for(batch)
+                yield self._candidate(tile, len(buffer.slots()), together, *costs, partial(build, buffer, tile, batch))
 
 
 def check(node: Node) -> bool | str:
     assert isinstance(node.op, Weighted)
-    reason = too_many_groups(node, _MAX_GROUPS) or too_wide_to_gather(node)
-    return reason or node.op.rounding(node).endswith("wide") or check_short_sums(node)
+    reason = too_many_groups(node, _MAX_GROUPS) or too_wide_for_im2col(node)
+    return reason or node.op.rounding(node).endswith("wide") or check_32_bits(node)
 
 
-def check_short_sums(node: Node) -> bool | str:
-    """For a kernel whose sums have 32 bits."""
+def check_32_bits(node: Node) -> bool | str:
+    """The check for a kernel with 32-bit accumulators."""
     assert isinstance(node.op, Weighted)
     if node.op.rounding(node) in ("twice", "nearest"):
         return True
-    return requantize.has_short_form(Sums.of(node)) or "its sums or scales need more than 32 bits"
+    return requantize.fits_32_bits(Accumulators.of(node)) or "its sums or scales need more than 32 bits"
 
 
 def lower(region: Region) -> Kernel:
     layer = Ungrouped.of(region)
-    sums = replace(layer.sums, filters=ungrouped(layer.sums.filters, layer.window.depth))
-    return replace(layer, sums=sums).lower()
+    acc = replace(layer.acc, filters=ungrouped(layer.acc.filters, layer.window.depth))
+    return replace(layer, acc=acc).lower()

@@ -1,8 +1,8 @@
-"""Depthwise convolutions. Each gets the kernel with the fewest estimated cycles that its goal allows."""
+"""Depthwise convolutions. Each gets the kernel that costs least under its goal."""
 
 from microkiln.compiler.backends.arm_dsp import convolution, depthwise_runs, depthwise_slide, depthwise_taps
+from microkiln.compiler.backends.arm_dsp.candidates import best
 from microkiln.compiler.backends.arm_dsp.channelwise import Channelwise
-from microkiln.compiler.backends.arm_dsp.choices import best
 from microkiln.compiler.backends.arm_dsp.depthwise_taps import MAX_MULTIPLIER
 from microkiln.compiler.backends.shared.words import WORD
 from microkiln.compiler.interface.cost import budget_for
@@ -15,11 +15,11 @@ def check(node: Node) -> bool | str:
     depth = node.inputs[0].shape[-1]
     if depth >= WORD and (multiplier := node.output.shape[-1] // depth) > MAX_MULTIPLIER:
         return f"its depth multiplier {multiplier} is above {MAX_MULTIPLIER}"
-    return convolution.check_short_sums(node)
+    return convolution.check_32_bits(node)
 
 
 def lower(region: Region) -> Kernel:
-    if region.root.inputs[0].shape[-1] < WORD:  # mostly zero weights are faster than taking values one by one
+    if region.root.inputs[0].shape[-1] < WORD:  # a GEMM with mostly zero weights beats single loads
         return convolution.lower(region)
     layer, kinds = Channelwise.of(region), (depthwise_slide, depthwise_runs, depthwise_taps)
-    return best((choice for kind in kinds for choice in kind.choices(layer)), budget_for(region.optimize))
+    return best((candidate for kind in kinds for candidate in kind.candidates(layer)), budget_for(region.optimize))

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from microkiln.compiler.backends.shared.accumulators import Sums
+from microkiln.compiler.backends.shared.accumulators import Accumulators
 from microkiln.compiler.interface.cost import Budget, budget_for
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ops.convolution import Weighted
@@ -15,7 +15,7 @@ from microkiln.compiler.ops.window import Window
 @dataclass(frozen=True)
 class WeightedLayer:
     window: Window
-    sums: Sums
+    acc: Accumulators
     dtype: str
     zero_point: int
     budget: Budget
@@ -24,13 +24,12 @@ class WeightedLayer:
     def of(cls, region: Region) -> Self:
         node, data = region.root, region.root.inputs[0]
         assert isinstance(node.op, Weighted)
-        return cls(
-            node.op.window(node.inputs), Sums.of(node), data.type.dtype, data.zero_point, budget_for(region.optimize)
-        )
+        window, budget = node.op.window(node.inputs), budget_for(region.optimize)
+        return cls(window, Accumulators.of(node), data.type.dtype, data.zero_point, budget)
 
     @property
     def channels(self) -> int:
-        return len(self.sums.filters)
+        return len(self.acc.filters)
 
     @property
     def element_bytes(self) -> int:
@@ -38,5 +37,5 @@ class WeightedLayer:
 
     @property
     def pixels(self) -> int:
-        """Of its output."""
+        """How many pixels its output has."""
         return self.window.output_rows * self.window.columns.outputs

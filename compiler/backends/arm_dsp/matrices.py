@@ -23,25 +23,25 @@ from microkiln.compiler.ops.matmul import BatchMatmul
 from microkiln.templates import Template
 
 _LANES = 4
-_WORDS = 8  # of inputs in the loop, which keep it near 1 KiB
-_MAX_SIZE = MAX_OFFSET // 2  # of a row, so that the next is within reach
+_UNROLLED_WORDS = 8  # as many words of inputs as keep the loop near 1 KiB
+_MAX_SIZE = MAX_OFFSET // 2  # keeps the next row within an offset's reach
 
 
 @dataclass(frozen=True)
-class _Multiply(Template):
+class _Gemm(Template):
     path = "kernels/arm_dsp/matrices.S.j2"
     shape: Matrices
     body: int
-    form: DspEpilogue
+    epilogue: DspEpilogue
     parameters: tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class _Product(Template):
+class _Matrices(Template):
     path = "kernels/arm_dsp/matrices.c.j2"
     shape: Matrices
     zero_points: tuple[int, int]
-    multiply: Function
+    gemm: Function
 
 
 def check(node: Node) -> bool | str:
@@ -58,10 +58,11 @@ def lower(region: Region) -> Kernel:
     assert isinstance(node.op, BatchMatmul | FullyConnected)
     (first, second), shape, stage = node.inputs[:2], Matrices.of(node), node.op.output_stage(node)
     biases = node.inputs[2].values.ravel() if isinstance(node.op, FullyConnected) else np.zeros(shape.columns, np.int32)
-    plan = requantize.up_to(stage, int(np.abs(biases.astype(np.int64)).max()) + shape.depth * 255**2)
-    body = largest_divisor(shape.depth // WORD, budget_for(region.optimize).unrolled(_WORDS))
-    multiply = Function.of("multiply", _Multiply(shape, body, plan.form, tuple(plan.parameters[0].tolist())))
-    entry = Function.of("matrices", _Product(shape, (first.zero_point, second.zero_point), multiply))
+    requantization = requantize.up_to(stage, int(np.abs(biases.astype(np.int64)).max()) + shape.depth * 255**2)
+    body = largest_divisor(shape.depth // WORD, budget_for(region.optimize).unrolled(_UNROLLED_WORDS))
+    parameters = tuple(requantization.parameters[0].tolist())
+    gemm = Function.of("multiply", _Gemm(shape, body, requantization.epilogue, parameters))
+    entry = Function.of("matrices", _Matrices(shape, (first.zero_point, second.zero_point), gemm))
     walks = tuple(RowWalk.whole(tensor, region.inputs.index(tensor)) for tensor in (first, second))
     scratch_bytes = _LANES * WORD * (1 + 2 * math.ceil(shape.depth / WORD))  # each column's start and 16-bit values
     return Kernel(entry, walks, 1, {"biases": biases}, scratch_bytes)

@@ -14,7 +14,7 @@ from microkiln.compiler.ops.reductions import Sum
 from microkiln.templates import Template
 
 _MAX_WORDS = 3  # as many as there are registers for
-_CHANNEL_BYTES = 6  # of stack, for its sums of 16 and of 32 bits
+_CHANNEL_BYTES = 6  # the stack that a channel's 16-bit and 32-bit accumulators take
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
-"""Weights as SMLAD takes them. docs/internals/kernels.md explains mixed ones."""
+"""Packs weights as SMLAD takes them. gemm.py explains mixed weights."""
 
 import numpy as np
 
 from microkiln.compiler.ir.tensor import Array
 
-MIXED_GAIN = 8  # the bits by which the second of two mixed channels' sums comes out too large
+MIXED_GAIN = 8  # mixing leaves the second channel's accumulator shifted left by this much
 
 
 def halves(low: Array, high: Array | int) -> Array:
@@ -19,5 +19,5 @@ def paired(first: Array, second: Array, mixed: bool) -> Array:
 
 
 def can_mix(first: Array, second: Array) -> bool:
-    """A negative weight borrows from the other, which -128 has no room for."""
+    """Whether the mixed weights fit in 16 bits. They do not where a negative first borrows from a second of -128."""
     return bool(paired(first, second, mixed=True).min() >= -(2**15))

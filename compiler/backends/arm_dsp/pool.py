@@ -18,7 +18,7 @@ from microkiln.compiler.ops.quantized import activation_range
 from microkiln.compiler.ops.window import Window
 from microkiln.templates import Template
 
-_MAX_AVERAGED = 256  # values that a 16-bit sum is sure to hold
+_MAX_AVERAGED = 256  # a 16-bit accumulator holds the sum of this many values
 _SUMMED_WORDS, _COMPARED_WORDS = 2, 3  # as many as there are registers for
 
 
@@ -31,7 +31,7 @@ class _Reduce(Template):
     low: int
     high: int
     averaging: Averaging | None
-    plan: DspRequantization | None
+    requantization: DspRequantization | None
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,8 @@ def lower(region: Region) -> Kernel:
         template: Template = _SmallPool(window, average, Function.of("reduce", _ReduceRow(window, average, *bounds)))
     else:
         words = min(window.depth // WORD, even_share(window.depth, _SUMMED_WORDS if average else _COMPARED_WORDS, WORD))
-        plan = requantize.up_to(averaging.stage, 255 * averaging.common_count) if averaging else None
-        reduce = _Reduce(average, window.depth, words, *bounds, averaging, plan)
+        requantization = requantize.up_to(averaging.stage, 255 * averaging.common_count) if averaging else None
+        reduce = _Reduce(average, window.depth, words, *bounds, averaging, requantization)
         template = _Pool(window, average, Function.of("reduce", reduce))
     entry = Function.of(node.op.name.lower(), template)
     return Kernel(entry, (RowWalk.under(window),), window.output_rows, stack_bytes=WORD * window.rows.taps)

@@ -37,10 +37,21 @@ def lower(region: Region) -> Kernel:
 
 
 def _multiply(rows: Array, vector_type: str, unrolled: int) -> products.Product:
-    """Each word of weights holds two inputs of two rows, which are mixed where the bounds allow."""
-    (groups, _, depth), widened = rows.shape, vector_type == "int16"
+    depth, widened = rows.shape[2], vector_type == "int16"
     if depth < _STEP or products.sum_type(rows, vector_type) != "int32":
         return products.multiply(rows, vector_type)
+    weights, mixed = _pack(rows, widened)
+    function = Function.of("product", _Product(depth, widened, mixed, unrolled))
+    return products.Product(function, weights, vector_type, "int32")
+
+
+def _pack(rows: Array, widened: bool) -> tuple[Array, bool]:
+    """Returns the weights in the layout "dsp-recurrent", and whether they are mixed.
+
+    For each four rows, each step of four inputs and each pair of rows, `paired` makes a half-word for each input. An
+    int8 vector takes those in the order 0, 2, 1, 3, as SXTB16 widens it.
+    """
+    groups, _, depth = rows.shape
     # A last, partial step is read together with the inputs before it, which get no weight.
     tail = depth % _STEP
     padded = np.insert(rows.astype(np.int64), [depth - tail] * (-tail % _STEP), 0, 2)
@@ -48,5 +59,4 @@ def _multiply(rows: Array, vector_type: str, unrolled: int) -> products.Product:
     first, second = steps[:, :, 0], steps[:, :, 1]
     mixed = bool(not widened and can_mix(first, second) and np.abs(second).sum((2, 3)).max() < 2**16)
     weights = paired(first, second, mixed).swapaxes(1, 2).astype("<i2", order="C")
-    function = Function.of("product", _Product(depth, widened, mixed, unrolled))
-    return products.Product(function, weights.reshape(groups, -1).view("<u4"), vector_type, "int32")
+    return weights.reshape(groups, -1).view("<u4"), mixed

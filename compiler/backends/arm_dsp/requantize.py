@@ -1,6 +1,7 @@
-"""Exact ways from an accumulator to a stored value. Each function proves its way per channel, or declines.
+"""The epilogues, which requantise an accumulator to a stored value.
 
-An accumulator holds `start + (sum << gain)`, where the kernel chooses the gain. docs/internals/kernels.md says why.
+Each function proves that its epilogue is exact for every channel, or returns None. An accumulator begins at its
+*start*, which includes the bias, and ends as `start + (dot product << gain)`. The kernel chooses the gain.
 """
 
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from microkiln.compiler.backends.shared.accumulators import Sums
+from microkiln.compiler.backends.shared.accumulators import Accumulators
 from microkiln.compiler.backends.shared.line_fit import Lines, finest_shift, first_hit
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.ops.fixed_point import INT32_MAX, Multipliers
@@ -16,16 +17,16 @@ from microkiln.compiler.ops.quantized import OutputStage
 
 MAX_SHIFT = 22  # leaves room in 32 bits for an int8 value above it
 _MAX_ADDEND = 2**30  # so that adding it to a product's upper word cannot overflow
-_ONLY_SINGLE = "once", "wide"  # the roundings that no other 32-bit form has
+_ONLY_SINGLE = "once", "wide"  # of the 32-bit epilogues, only `single` rounds in these ways
 
 
 @dataclass(frozen=True)
 class DspEpilogue:
-    """The part of a requantisation that is in the code."""
+    """The part of a requantisation that is in the code. Its `kind` also names the layout of a channel's parameters."""
 
     kind: Literal["fitted", "shifted", "wide", "single", "long"]
     stage: OutputStage
-    words: int  # of parameters per channel
+    words: int  # how many parameters each channel has
     shift: int = 0
 
     @property
@@ -40,24 +41,26 @@ class DspEpilogue:
 
 @dataclass(frozen=True)
 class DspRequantization:
-    form: DspEpilogue
+    epilogue: DspEpilogue
     starts: Array
     parameters: Array  # [channel, word]
 
 
 def fitted(
-    sums: Sums, gains: Array, shift: int, extra_shifts: Array | int = 0, start_low_halves: Array | None = None
+    acc: Accumulators, gains: Array, shift: int, extra_shifts: Array | int = 0, start_low_halves: Array | None = None
 ) -> DspRequantization | None:
-    """SMMLAR, then SSAT with one shift for all channels: a straight line that takes every step where the exact
-    function does. Under a ReLU there nearly always is one. `start_low_halves` dictates that half of each start.
+    """SMMLAR, then SSAT with one shift for all channels. The parameters are a slope and an addend.
+
+    It needs a straight line that steps at the same accumulators as the reference, and under a ReLU there nearly always
+    is one. `start_low_halves` dictates the low 16 bits of each start.
     """
-    if sums.stage.dtype == "int16":  # with so many steps, no line takes them all
+    if acc.stage.dtype == "int16":  # no line matches all 65,535 of its steps
         return None
     shifts = np.broadcast_to(shift + extra_shifts, gains.shape)
-    reach = np.maximum(-sums.lowest, sums.highest) << gains
-    if shift < 0 or shifts.max() > MAX_SHIFT or sums.may_wrap.any() or reach.max() > INT32_MAX:
+    reach = np.maximum(-acc.lowest, acc.highest) << gains
+    if shift < 0 or shifts.max() > MAX_SHIFT or acc.may_wrap.any() or reach.max() > INT32_MAX:
         return None
-    lines = Lines(sums, gains, shifts)
+    lines = Lines(acc, gains, shifts)
     slopes, low, high = lines.widest()
     if (low > high).any():
         return None
@@ -73,37 +76,48 @@ def fitted(
     if max(map(abs, addends)) >= _MAX_ADDEND:
         return None
     return DspRequantization(
-        DspEpilogue("fitted", sums.stage, 2, shift), np.array(starts), np.stack([slopes, addends], 1)
+        DspEpilogue("fitted", acc.stage, 2, shift), np.array(starts), np.stack([slopes, addends], 1)
     )
 
 
-def shifted(sums: Sums, gains: Array) -> DspRequantization | None:
-    """SMMLAR on twice the sum, a nudge for negative ties, and each channel's own shift. To the nearest, only SMMLA."""
-    if sums.stage.has_fractions:
+def shifted(acc: Accumulators, gains: Array) -> DspRequantization | None:
+    """SMMLAR on twice the accumulator, a nudge for negative ties, and each channel's own shift.
+
+    A layer that rounds to the nearest has SMMLA and no nudge. The parameters are the mantissa, `rounding_addend` and
+    the right shift.
+    """
+    if acc.stage.has_fractions:
         return None
-    multipliers = sums.stage.multipliers
+    multipliers = acc.stage.multipliers
     shifts = multipliers.right_shifts
-    if shifts.min() < 1 or shifts.max() > MAX_SHIFT or (sums.magnitudes << np.maximum(gains, 1)).max() > INT32_MAX:
+    if shifts.min() < 1 or shifts.max() > MAX_SHIFT or (acc.magnitudes << np.maximum(gains, 1)).max() > INT32_MAX:
         return None
-    parameters = np.stack([multipliers.mantissas, rounding_addend(sums.stage), shifts], 1)
-    return DspRequantization(DspEpilogue("shifted", sums.stage, 3), sums.biases << gains, parameters)
+    parameters = np.stack([multipliers.mantissas, rounding_addend(acc.stage), shifts], 1)
+    return DspRequantization(DspEpilogue("shifted", acc.stage, 3), acc.biases << gains, parameters)
 
 
-def wide(sums: Sums, gains: Array) -> DspRequantization | None:
-    """The reference's own steps, with a 64-bit product. With no gain it never declines."""
-    if (sums.magnitudes << gains)[gains > 0].max(initial=0) > INT32_MAX:
+def wide(acc: Accumulators, gains: Array) -> DspRequantization | None:
+    """The reference's own steps, with a 64-bit product. With no gain it never returns None.
+
+    The first parameter is the mantissa. The second has the left shift in byte 0, the right shift in byte 1, and bit 31
+    set if the right shift is not 0. If the bias has fractions, they are the third.
+    """
+    if (acc.magnitudes << gains)[gains > 0].max(initial=0) > INT32_MAX:
         return None
-    multipliers = sums.stage.multipliers
+    multipliers = acc.stage.multipliers
     right = multipliers.right_shifts
     words = [multipliers.mantissas, multipliers.left_shifts | right << 8 | np.sign(right) << 31]
-    if sums.stage.has_fractions:
-        words.append(sums.stage.offsets << multipliers.left_shifts)
-    return DspRequantization(DspEpilogue("wide", sums.stage, len(words)), sums.biases << gains, np.stack(words, 1))
+    if acc.stage.has_fractions:
+        words.append(acc.stage.offsets << multipliers.left_shifts)
+    return DspRequantization(DspEpilogue("wide", acc.stage, len(words)), acc.biases << gains, np.stack(words, 1))
 
 
-def single(sums: Sums, gains: Array, extra_shifts: Array | int = 0) -> DspRequantization | None:
-    """For a stage that rounds once, which is a straight line already: SMMLA, then SSAT with one shift."""
-    stage, multipliers = sums.stage, sums.stage.multipliers
+def single(acc: Accumulators, gains: Array, extra_shifts: Array | int = 0) -> DspRequantization | None:
+    """SMMLA, then SSAT with one shift. The parameters are a slope and an addend.
+
+    It is for an output stage that rounds once, which is a straight line already.
+    """
+    stage, multipliers = acc.stage, acc.stage.multipliers
     if stage.has_fractions:
         return None
     mantissas = multipliers.short_mantissas << 16 if stage.rounding == "wide" else multipliers.mantissas
@@ -111,49 +125,51 @@ def single(sums: Sums, gains: Array, extra_shifts: Array | int = 0) -> DspRequan
     shift = -int(exponents.max())
     shifts = np.broadcast_to(shift + extra_shifts, gains.shape)
     slopes = np.ldexp(mantissas, exponents + shift)
-    if shift < 1 or shifts.max() > MAX_SHIFT or (slopes % 1).any() or (sums.magnitudes << gains).max() > INT32_MAX:
+    if shift < 1 or shifts.max() > MAX_SHIFT or (slopes % 1).any() or (acc.magnitudes << gains).max() > INT32_MAX:
         return None
     parameters = np.stack([slopes.astype(np.int64), (2 * stage.zero_point + 1) << (shifts - 1)], 1)
-    return DspRequantization(DspEpilogue("single", stage, 2, shift), sums.biases << gains, parameters)
+    return DspRequantization(DspEpilogue("single", stage, 2, shift), acc.biases << gains, parameters)
 
 
-def long(sums: Sums) -> DspRequantization:
-    """For 64-bit sums of int16 values, which round once. A start is two words, and so is the half that is added."""
-    shifts = sums.stage.shifts
+def long(acc: Accumulators) -> DspRequantization:
+    """For the 64-bit accumulators of int16 layers, which round once.
+
+    A start is two words, the low one first. The parameters are the mantissa, the shift, and the two words of the half
+    that is added to round.
+    """
+    shifts = acc.stage.shifts
     half = 1 << (shifts - 1)
-    parameters = np.stack([sums.stage.mantissas, shifts, half, half >> 32], 1)
-    return DspRequantization(
-        DspEpilogue("long", sums.stage, 4), np.stack([sums.biases, sums.biases >> 32], 1), parameters
-    )
+    parameters = np.stack([acc.stage.mantissas, shifts, half, half >> 32], 1)
+    return DspRequantization(DspEpilogue("long", acc.stage, 4), np.stack([acc.biases, acc.biases >> 32], 1), parameters)
 
 
-def cheapest(sums: Sums, gains: Array) -> DspRequantization | None:
-    """For accumulators whose gain the kernel shifts out again. With no gain it takes all that `has_short_form`."""
-    if sums.stage.rounding != "twice" and (plan := single(sums, gains, gains)):
-        return plan
-    if sums.stage.rounding in _ONLY_SINGLE:
+def cheapest(acc: Accumulators, gains: Array) -> DspRequantization | None:
+    """The fastest exact epilogue that also undoes `gains`. With no gain, there is one wherever `fits_32_bits`."""
+    if acc.stage.rounding != "twice" and (requantization := single(acc, gains, gains)):
+        return requantization
+    if acc.stage.rounding in _ONLY_SINGLE:
         return None
-    shift = finest_shift(sums, MAX_SHIFT - int(gains.max()))
-    return fitted(sums, gains, shift, extra_shifts=gains) or shifted(sums, gains) or wide(sums, gains)
+    shift = finest_shift(acc, MAX_SHIFT - int(gains.max()))
+    return fitted(acc, gains, shift, extra_shifts=gains) or shifted(acc, gains) or wide(acc, gains)
 
 
 def up_to(stage: OutputStage, reach: int) -> DspRequantization:
-    """For a stage with one multiplier, and any sum up to `reach` either way."""
+    """The requantisation for an output stage with one multiplier, and any accumulator from -`reach` to `reach`."""
     scaling, none = Multipliers(stage.multipliers.mantissas[:1], stage.multipliers.exponents[:1]), np.zeros(1, np.int64)
-    sums = Sums(none, none, replace(stage, multipliers=scaling), none - reach, none + reach)
-    plan = (stage.is_nearest and single(sums, none)) or shifted(sums, none) or wide(sums, none)
-    assert plan is not None
-    return plan
+    acc = Accumulators.between(-reach, reach, replace(stage, multipliers=scaling))
+    requantization = (stage.is_nearest and single(acc, none)) or shifted(acc, none) or wide(acc, none)
+    assert requantization is not None
+    return requantization
 
 
-def has_short_form(sums: Sums) -> bool:
+def fits_32_bits(acc: Accumulators) -> bool:
     """Whether 32-bit accumulators will do."""
-    if sums.stage.rounding in _ONLY_SINGLE:
-        return single(sums, np.zeros_like(sums.biases)) is not None
-    return not (sums.stage.is_wide and sums.may_wrap.any())
+    if acc.stage.rounding in _ONLY_SINGLE:
+        return single(acc, np.zeros_like(acc.biases)) is not None
+    return not (acc.stage.is_wide and acc.may_wrap.any())
 
 
 def rounding_addend(stage: OutputStage) -> Array:
-    """The zero point and a half, as they stand before the right shift."""
+    """The zero point plus a half, scaled up by the right shift that follows."""
     addend: Array = (2 * stage.zero_point + 1) << (stage.multipliers.right_shifts - 1)
     return addend

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.backends.arm_dsp.convolution import Ungrouped
-from microkiln.compiler.backends.shared.accumulators import Sums
-from microkiln.compiler.backends.shared.arm.im2col import too_wide_to_gather
+from microkiln.compiler.backends.shared.accumulators import Accumulators
+from microkiln.compiler.backends.shared.arm.im2col import too_wide_for_im2col
 from microkiln.compiler.backends.shared.words import words
 from microkiln.compiler.interface.cost import budget_for
 from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
@@ -19,13 +19,13 @@ from microkiln.compiler.ops.window import Axis, Window
 from microkiln.templates import Template
 
 _MAX_PHASES = 16  # each has code of its own
-_FRAME_BYTES = 64  # of the function that calls the phases
+_FRAME_BYTES = 64  # the stack frame of the function that calls the phases
 
 
 @dataclass(frozen=True)
 class _Phase:
     row: int
-    rows: int  # of its own outputs in one batch
+    rows: int  # how many output rows it computes in one batch
     output_at: int
     stream_at: int
     has_padding: bool
@@ -47,7 +47,7 @@ def check(node: Node) -> bool | str:
     assert isinstance(node.op, TransposeConv2D)
     if (count := node.op.stride[0] * node.op.stride[1]) > _MAX_PHASES:
         return f"its stride has {count} phases, more than {_MAX_PHASES}"
-    return too_wide_to_gather(node) or True
+    return too_wide_for_im2col(node) or True
 
 
 def lower(region: Region) -> Kernel:
@@ -55,12 +55,10 @@ def lower(region: Region) -> Kernel:
     assert isinstance(node.op, TransposeConv2D)
     data, (batches, height, width, _) = node.inputs[0], node.output.shape
     pixel_bytes = node.output.type.nbytes // (batches * height * width)
-    phases, kernels = [], list[Kernel]()
+    phases, kernels, budget = [], list[Kernel](), budget_for(region.optimize)
     for row, column, window, filters in _phases(node):
-        sums = Sums.of(node, filters)
-        layer = Ungrouped(
-            window, sums, data.type.dtype, data.zero_point, budget_for(region.optimize), spread=node.op.stride[1]
-        )
+        acc = Accumulators.of(node, filters)
+        layer = Ungrouped(window, acc, data.type.dtype, data.zero_point, budget, spread=node.op.stride[1])
         kernel, stream_at = layer.lower(), sum(len(earlier.constants["stream"]) for earlier in kernels)
         needs = "padding" in kernel.constants, kernel.scratch_bytes > 0
         phases.append(_Phase(row, window.rows.outputs, column * pixel_bytes, stream_at, *needs, kernel.entry))
@@ -78,7 +76,7 @@ def lower(region: Region) -> Kernel:
 
 
 def _phases(node: Node) -> Iterator[tuple[int, int, Window, Array]]:
-    """Each one's first row and column, window and filters."""
+    """For each phase: its first output row and column, its window and its filters."""
     assert isinstance(node.op, TransposeConv2D)
     (data, weights, _), whole = node.inputs, node.op.window(node.inputs)
     # One more row and column, of zeros, for a phase that no tap reaches.

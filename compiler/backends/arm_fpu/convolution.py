@@ -1,9 +1,9 @@
-"""Float convolutions and dense layers, with the strips and the row loops of the integer ones."""
+"""Float convolutions and dense layers, with the im2col and the row loops of the integer ones."""
 
 from microkiln.compiler.backends.arm_fpu import matrices
-from microkiln.compiler.backends.arm_fpu.gemm import Sizes, by_constants
+from microkiln.compiler.backends.arm_fpu.gemm import GemmShape, by_constants
 from microkiln.compiler.backends.shared.arm import rows
-from microkiln.compiler.backends.shared.arm.im2col import ColumnBuffer, too_wide_to_gather
+from microkiln.compiler.backends.shared.arm.im2col import ColumnBuffer, too_wide_for_im2col
 from microkiln.compiler.backends.shared.arm.rows import Spacing
 from microkiln.compiler.backends.shared.windows import is_contiguous, joins_rows
 from microkiln.compiler.backends.shared.words import WORD
@@ -22,7 +22,7 @@ def check(node: Node) -> bool | str:
         return "its weights and bias are not constant"
     if node.op.window(node.inputs).depth != weights.shape[-1]:
         return "it has groups"  # zero weights would spread one group's infinity to the others
-    return too_wide_to_gather(node) or True
+    return too_wide_for_im2col(node) or True
 
 
 def lower(region: Region) -> Kernel:
@@ -33,15 +33,15 @@ def lower(region: Region) -> Kernel:
     window, filters, biases = op.window(node.inputs), op.filters(node.inputs[1]), node.inputs[2].values.ravel()
     weights, width, pixel_bytes = filters.reshape(len(filters), -1), window.columns.outputs, WORD * len(filters)
 
-    def product(spacing: int, together: int, slots: Array | slice) -> rows.MatrixProduct:
-        shape = Sizes(weights.shape[1], len(filters), Spacing(spacing, pixel_bytes), width, together)
+    def gemm_for(spacing: int, together: int, slots: Array | slice) -> rows.Gemm:
+        shape = GemmShape(weights.shape[1], len(filters), Spacing(spacing, pixel_bytes), width, together)
         return by_constants(shape, weights[:, slots], biases, op.activation, budget_for(region.optimize))
 
     if is_contiguous(window):
         together = width * (window.output_rows if joins_rows(window) else 1)
         spacing = WORD * window.columns.stride * window.depth
-        return rows.direct(window, "float32", pixel_bytes, product(spacing, together, slice(None)))
-    strip = ColumnBuffer.choices(window, "float32")[0 if width > 1 else -1]
-    gathered = product(strip.pitch_bytes, width * (1 if strip.shared else window.output_rows), strip.slots())
-    batch = strip.batch(gathered.pixels, WORD * budget_for(region.optimize).dsp_im2col_bytes)
-    return rows.through(strip, 0, batch, pixel_bytes, gathered)
+        return rows.direct(window, "float32", pixel_bytes, gemm_for(spacing, together, slice(None)))
+    buffer = ColumnBuffer.variants(window, "float32")[0 if width > 1 else -1]
+    gemm = gemm_for(buffer.pitch_bytes, width * (1 if buffer.shared else window.output_rows), buffer.slots())
+    batch = buffer.batch(gemm.pixels, WORD * budget_for(region.optimize).dsp_im2col_bytes)
+    return rows.through_im2col(buffer, 0, batch, pixel_bytes, gemm)

@@ -1,4 +1,4 @@
-"""Float depthwise convolutions: a run of outputs along the row is summed in registers, one channel at a time."""
+"""Float depthwise convolutions: a run of outputs along the row is accumulated, one channel at a time."""
 
 from dataclasses import dataclass, replace
 
@@ -14,19 +14,21 @@ from microkiln.compiler.interface.cost import budget_for
 from microkiln.compiler.interface.kernel import Kernel
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node
+from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.ops import DepthwiseConv2D
 from microkiln.compiler.ops.window import Window
 from microkiln.templates import Template
 
-_REGISTERS, _POINTERS = 30, 9  # for sums, weights and inputs; and for the inputs' addresses
-_MAX_PRODUCTS = 100  # in the loop, which keep it near 1 KiB
+_REGISTERS = 30  # the FPU's, for accumulators, weights and inputs
+_POINTERS = 9  # the core's registers that hold the inputs' addresses
+_MAX_PRODUCTS = 100  # keeps the loop near 1 KiB
 
 
 @dataclass(frozen=True)
 class _Run(Template):
     path = "kernels/arm_fpu/depthwise_run.S.j2"
     run: Run
-    window: Window  # in bytes
+    window: Window  # with its depth in bytes
     bounds: tuple[int | None, ...]
 
 
@@ -47,13 +49,18 @@ def lower(region: Region) -> Kernel:
     longest = min(max(_lengths(window)), 2 if budget_for(region.optimize).compact_code else _REGISTERS)
     length, bounds = even_share(window.columns.outputs, longest), bound_bits(op.activation)
     entry = in_runs(window, length, lambda stretch: _Run(Run(stretch.insides, window.columns.stride), window, bounds))
-    stream = np.column_stack([node.inputs[2].values.ravel(), filters.reshape(len(filters), -1)]).ravel().view(np.uint32)
+    stream = _pack(filters, node.inputs[2].values.ravel())
     kernel = windowed_kernel(entry, window, stream, padding_row(window, 0), pointers=window.rows.taps + SAVED_WORDS)
-    return replace(kernel, constant_align=WORD)  # the padding is stored as bytes, and VLDR faults off a word
+    return replace(kernel, constant_align=WORD)  # the padding is stored as bytes, and VLDR faults if it is misaligned
+
+
+def _pack(filters: Array, biases: Array) -> Array:
+    """The layout "fpu-depthwise". For each channel: its bias, then its weights row by row."""
+    return np.column_stack([biases, filters.reshape(len(filters), -1)]).ravel().view(np.uint32)
 
 
 def _lengths(window: Window) -> list[int]:
-    """Of the runs that there are registers for."""
+    """The lengths of run that there are registers for."""
     axis, columns_each = window.columns, REACH // window.depth + 1
 
     def fits(length: int) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_fpu.gemm import SAVED_WORDS, Sizes, WeightStrides, by_tensor
+from microkiln.compiler.backends.arm_fpu.gemm import SAVED_WORDS, GemmShape, WeightStrides, by_tensor
 from microkiln.compiler.backends.shared.arm.matrices import Matrices
 from microkiln.compiler.backends.shared.arm.rows import Spacing
 from microkiln.compiler.backends.shared.words import WORD
@@ -19,18 +19,18 @@ from microkiln.templates import Template
 class _Matrices(Template):
     path = "kernels/arm_fpu/matrices.c.j2"
     batches: int
-    shape: Sizes
-    multiply: Function
+    shape: GemmShape
+    gemm: Function
 
 
 def lower(region: Region) -> Kernel:
     node, op, sizes = region.root, region.root.op, Matrices.of(region.root)
-    shape = Sizes(sizes.depth, sizes.columns, Spacing(WORD * sizes.depth, WORD * sizes.columns), sizes.rows, sizes.rows)
+    spacing = Spacing(WORD * sizes.depth, WORD * sizes.columns)
+    shape = GemmShape(sizes.depth, sizes.columns, spacing, sizes.rows, sizes.rows)
     layout = WeightStrides(WORD * sizes.depth, WORD) if sizes.by_column else WeightStrides(WORD, WORD * sizes.columns)
-    multiply = by_tensor(
-        shape, layout, op.activation if isinstance(op, FullyConnected) else "none", budget_for(region.optimize)
-    )
+    activation = op.activation if isinstance(op, FullyConnected) else "none"
+    gemm = by_tensor(shape, layout, activation, budget_for(region.optimize))
     biases = node.inputs[2].values.ravel() if isinstance(op, FullyConnected) else np.zeros(sizes.columns, np.float32)
     walks = tuple(RowWalk.whole(tensor, region.inputs.index(tensor)) for tensor in node.inputs[:2])
-    entry = Function.of("matrices", _Matrices(sizes.batches, shape, multiply))
+    entry = Function.of("matrices", _Matrices(sizes.batches, shape, gemm))
     return Kernel(entry, walks, 1, {"biases": biases}, stack_bytes=WORD * SAVED_WORDS)

@@ -11,7 +11,7 @@ from microkiln.compiler.ops.quantized import rounds_once
 from microkiln.templates import Template
 
 _ONE = 2**16
-_MARGIN = 8  # out of _ONE. Rounding the reciprocal, the product, the sum and the true quotient adds up to under 6.
+_MARGIN = 8  # in 65,536ths. Rounding the reciprocal, the product, the sum and the true quotient errs by under 6
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class _Convert(Template):
     is_signed: bool
     ties_to_even: bool
     zero_level: int  # the zero point, counted from the lowest value
-    near_tie: int  # the bits that are all set there
+    near_tie: int  # a value is near a tie if all these bits of its fraction are set
     scale_bits: int
     factor_bits: int
     offset_bits: int

@@ -9,7 +9,7 @@ REACH = 127
 
 @dataclass(frozen=True)
 class PointerUse:
-    """The pointer moves `before`, is used with `offset`, and moves `after`."""
+    """The pointer moves by `before`, is used with `offset`, and then moves by `after`."""
 
     before: int
     offset: int
@@ -17,13 +17,13 @@ class PointerUse:
 
 
 @dataclass(frozen=True)
-class Walk:
+class PointerWalk:
     start: int  # where the pointer has to be at first
     accesses: tuple[PointerUse, ...]
 
     @classmethod
-    def over(cls, positions: Sequence[int], advance: int | None = None) -> "Walk":
-        """With `advance`, the pointer ends that far from its start, ready for a loop's next turn."""
+    def over(cls, positions: Sequence[int], advance: int | None = None) -> "PointerWalk":
+        """Plans accesses at these offsets. With `advance`, the pointer ends that far from its start."""
         runs: list[list[int]] = []
         for position in positions:
             if runs and max(*runs[-1], position) - min(*runs[-1], position) <= 2 * REACH:

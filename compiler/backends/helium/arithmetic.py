@@ -1,4 +1,4 @@
-"""ADD, SUB and MUL, on four values at a time: by a plane where one is exact, or else in the reference's steps."""
+"""ADD, SUB and MUL, on four values at a time: by a linear formula where one is exact, or by the reference's steps."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -15,7 +15,7 @@ from microkiln.compiler.ops.quantized import OutputStage
 from microkiln.templates import Template
 
 _SHORTEST_REPEAT = 4
-_PLANE_SHIFTS = range(17, 25)  # that two narrowing shifts can make
+_PLANE_SHIFTS = range(17, 25)  # what two narrowing shifts can add up to
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class _Operand:
 
 @dataclass(frozen=True)
 class _Plane:
-    """(slopes · stored values + offset) / 2^shift, rounded and saturated."""
+    """The linear formula (slopes · stored values + offset) / 2^shift, rounded and saturated."""
 
     slopes: tuple[int, int]
     offset: int
@@ -45,7 +45,7 @@ class _Combine(Template):
     runs: int
     element_bytes: int
     operands: tuple[_Operand, ...]
-    finer: Multipliers | None  # of a sum's second operand
+    finer: Multipliers | None  # scales the operand of an ADD or SUB that has the finer scale
     stage: OutputStage
     plane: _Plane | None
 
@@ -93,7 +93,7 @@ def lower(region: Region) -> Kernel:
 
 
 def _plane(node: Node, order: tuple[int, int]) -> _Plane | None:
-    """One that gives the reference's answer for all 65,536 pairs of stored values, if there is one near the ideal."""
+    """A plane near the ideal one that gives the reference's answer for all 65,536 pairs of values, if any does."""
     assert isinstance(node.op, Additive)
     grid, stage = np.mgrid[-128:128, -128:128].reshape(2, -1), node.op.output_stage(node)
     wanted = node.op.combine(node, [grid[order[0]], grid[order[1]]]).astype(np.int64)

@@ -1,13 +1,13 @@
-"""Convolutions and dense layers. Windows whose bytes lie together are multiplied in place, and others gathered."""
+"""Convolutions and dense layers as a GEMM: on the input itself where windows are contiguous, or else after im2col."""
 
 from dataclasses import dataclass, replace
 
-from microkiln.compiler.backends.helium.gemm import multiply_columns
-from microkiln.compiler.backends.helium.gemm_floats import multiply_floats
-from microkiln.compiler.backends.helium.gemm_int16 import multiply_int16
+from microkiln.compiler.backends.helium.gemm import int8_gemm
+from microkiln.compiler.backends.helium.gemm_floats import float_gemm
+from microkiln.compiler.backends.helium.gemm_int16 import int16_gemm
 from microkiln.compiler.backends.helium.im2col import Im2col
 from microkiln.compiler.backends.helium.requantize import unfitted_fractions
-from microkiln.compiler.backends.shared.accumulators import Sums, ungrouped
+from microkiln.compiler.backends.shared.accumulators import Accumulators, ungrouped
 from microkiln.compiler.backends.shared.checks import quantized, too_many_groups
 from microkiln.compiler.backends.shared.windows import in_bytes, is_contiguous, joins_rows, padding_row, windowed_kernel
 from microkiln.compiler.interface.cost import budget_for
@@ -19,7 +19,7 @@ from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.window import Window
 from microkiln.templates import Template
 
-_MAX_GROUPS = 8  # up to which multiplying by zeros beats the scalar kernels
+_MAX_GROUPS = 8  # with more, multiplying by zeros between the groups is slower than the fallback kernels
 
 
 @dataclass(frozen=True)
@@ -27,20 +27,20 @@ class _Pointwise(Template):
     path = "kernels/helium/pointwise.c.j2"
     title: str
     window: Window  # with its depth in bytes
-    output_bytes: int  # of a pixel
+    output_bytes: int  # for one pixel
     joins_rows: bool
-    multiply: Function
+    gemm: Function
 
 
 @dataclass(frozen=True)
-class _Gathering(Template):
+class _Convolution(Template):
     path = "kernels/helium/convolution.c.j2"
     title: str
     window: Window  # with its depth in bytes
-    output_bytes: int  # of a pixel
+    output_bytes: int  # for one pixel
     batch: int
-    gather: Im2col
-    multiply: Function
+    im2col: Im2col
+    gemm: Function
 
 
 def types(node: Node) -> str | None:
@@ -63,29 +63,29 @@ def lower(region: Region) -> Kernel:
     zero_point, at_once = (node.inputs[0].zero_point, 2) if dtype == "int8" else (0, 1)
     window, columns, scratch_bytes = in_bytes(window, dtype), window.columns, 0
     if is_contiguous(window):
-        multiply, stream = _multiply(region, columns.taps * window.depth, columns.stride * window.depth)
-        entry = Function.of("pointwise", _Pointwise(title, window, pixel_bytes, joins_rows(window), multiply))
+        gemm, stream = _gemm(region, columns.taps * window.depth, columns.stride * window.depth)
+        entry = Function.of("pointwise", _Pointwise(title, window, pixel_bytes, joins_rows(window), gemm))
         at_once = at_once if joins_rows(window) else 1
     else:
-        gather = Im2col.of(window, zero_point)
-        multiply, stream = _multiply(region, gather.depth, gather.pitch)
-        fitting = budget_for(region.optimize).helium_im2col_bytes // gather.pitch
+        im2col = Im2col.of(window, zero_point)
+        gemm, stream = _gemm(region, im2col.depth, im2col.pitch)
+        fitting = budget_for(region.optimize).helium_im2col_bytes // im2col.pitch
         batch = min(max(at_once, fitting - fitting % at_once), window.output_rows * columns.outputs)
-        entry = Function.of("convolution", _Gathering(title, window, pixel_bytes, batch, gather, multiply))
-        scratch_bytes = batch * gather.pitch
+        entry = Function.of("convolution", _Convolution(title, window, pixel_bytes, batch, im2col, gemm))
+        scratch_bytes = batch * im2col.pitch
     kernel = windowed_kernel(entry, window, stream, padding_row(window, zero_point), scratch_bytes=scratch_bytes)
     return replace(kernel, pixels=at_once)
 
 
-def _multiply(region: Region, depth: int, pitch: int) -> tuple[Function, Array]:
-    """For columns of `depth` bytes that lie `pitch` apart."""
+def _gemm(region: Region, depth: int, pitch: int) -> tuple[Function, Array]:
+    """The GEMM and its stream, for columns of `depth` bytes that lie `pitch` apart."""
     node = region.root
     assert isinstance(node.op, Weighted)
     window, dtype = node.op.window(node.inputs), node.output.type.dtype
     if dtype != "int8":
         filters = ungrouped(node.op.filters(node.inputs[1]), window.depth)
-        return (multiply_int16 if dtype == "int16" else multiply_floats)(node, filters.reshape(len(filters), -1), pitch)
-    sums, width = Sums.of(node), window.columns.outputs
-    group_sizes = (2,) * (window.output_rows * width > 1) + (1,) * (width % 2)
-    sums = replace(sums, filters=ungrouped(sums.filters, window.depth))
-    return multiply_columns(sums, depth, pitch, group_sizes, budget_for(region.optimize))
+        return (int16_gemm if dtype == "int16" else float_gemm)(node, filters.reshape(len(filters), -1), pitch)
+    acc, width = Accumulators.of(node), window.columns.outputs
+    pixel_counts = (2,) * (window.output_rows * width > 1) + (1,) * (width % 2)
+    acc = replace(acc, filters=ungrouped(acc.filters, window.depth))
+    return int8_gemm(acc, depth, pitch, pixel_counts, budget_for(region.optimize))

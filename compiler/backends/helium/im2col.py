@@ -1,16 +1,16 @@
-"""Copies windows of the input into columns, where their bytes lie together."""
+"""The im2col step: it copies each window of the input into a *column* of contiguous bytes in scratch."""
 
 import math
 from dataclasses import dataclass
 
-from microkiln.compiler.backends.helium.addressing import VECTOR, Walk, covering
+from microkiln.compiler.backends.helium.addressing import VECTOR, PointerWalk, covering
 from microkiln.compiler.backends.shared.windows import inner_outputs
 from microkiln.compiler.backends.shared.words import WORD
 from microkiln.compiler.interface.kernel import Function
 from microkiln.compiler.ops.window import Window
 from microkiln.templates import Template
 
-_MAX_PIECES = 96  # of a window's row, up to which they are unrolled
+_MAX_PIECES = 96  # a window's row that takes more copies than this is not unrolled
 
 
 @dataclass(frozen=True)
@@ -19,8 +19,8 @@ class _Inside(Template):
     rows: int
     row_bytes: int
     piece: int
-    loads: Walk
-    stores: Walk
+    loads: PointerWalk
+    stores: PointerWalk
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class _Part(Template):
 
 @dataclass(frozen=True)
 class Im2col:
-    depth: int  # of a column, in bytes
+    depth: int  # the bytes of a column
     pitch: int
     inner: range  # the output pixels of a row that `inside` serves. For the others there are `clear` and `part`
     inside: Function
@@ -48,7 +48,10 @@ class Im2col:
 
     @classmethod
     def of(cls, window: Window, zero_point: int) -> "Im2col":
-        """The window's depth is in bytes. Runs are copied in pieces of 4, 8 or 16; a short one drags more along."""
+        """The window's depth is in bytes.
+
+        Bytes are copied in pieces of 4, 8 or 16, so a short run also copies the bytes after it.
+        """
         rows, columns, pixel = window.rows.taps, window.columns, window.depth
         row_bytes = columns.taps * pixel
         run = row_bytes if columns.dilation == 1 else pixel
@@ -58,7 +61,7 @@ class Im2col:
         depth = _whole_words(max(rows * row_bytes, VECTOR))
         pitch = _whole_words(max(depth, (rows - 1) * row_bytes + targets[-1] + piece))
         inner = inner_outputs(columns, extent=math.ceil((sources[-1] + piece) / pixel))
-        walks = Walk.over(sources, columns.stride * pixel), Walk.over(targets, pitch)
+        walks = PointerWalk.over(sources, columns.stride * pixel), PointerWalk.over(targets, pitch)
         return cls(
             depth,
             pitch,

@@ -17,25 +17,25 @@ from microkiln.compiler.ops.quantized import OutputStage, activation_range
 from microkiln.compiler.ops.window import Window
 from microkiln.templates import Template
 
-_SUM_LANES = 4
+_ACCUMULATOR_LANES = 4
 _VECTORS = 4
-_MAX_AVERAGED = 2896  # values whose sum a Q31 factor rounds as a division does: 128 n / 2^31 < 1 / (2 n)
+_MAX_AVERAGED = 2896  # up to this n, a Q31 factor rounds as a division does: 128 n / 2^31 < 1 / (2 n)
 
 
 @dataclass(frozen=True)
 class _Reduce(Template):
     path = "kernels/helium/reduce.S.j2"
-    sums: bool  # or else it finds the largest
+    adds: bool  # whether it adds the values, or finds the largest
     depth: int
     step: int  # from one window to the next, in bytes
-    bits: int  # of a lane
-    positions: tuple[int, ...]  # of the vectors in a block of channels
-    block: int
+    bits: int  # the width of a lane
+    positions: tuple[int, ...]  # the first channel of each of a tile's vectors
+    tile: int  # how many channels are reduced together
     low: int
     high: int
-    start: int  # of a sum
-    stage: OutputStage | None  # of a MEAN, or of a pool that rounds once
-    has_gain: bool  # whether the factor multiplies a sum before the start and the stage do their part
+    start: int  # an accumulator's first value
+    stage: OutputStage | None  # only a MEAN has one, and a pool that rounds once
+    has_gain: bool  # whether the accumulator is multiplied by the factor first, and gets its start only then
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class _Mean(Template):
 
 
 def check_pool(node: Node) -> bool | str:
-    return too_many_averaged(node, _MAX_AVERAGED) or too_few_channels(node.output.shape[-1], _SUM_LANES) or True
+    return too_many_averaged(node, _MAX_AVERAGED) or too_few_channels(node.output.shape[-1], _ACCUMULATOR_LANES) or True
 
 
 def lower_pool(region: Region) -> Kernel:
@@ -73,7 +73,7 @@ def lower_pool(region: Region) -> Kernel:
 
 
 def check_mean(node: Node) -> bool | str:
-    return scattered_axes(node) or too_few_channels(channels_after(node), _SUM_LANES) or True
+    return scattered_axes(node) or too_few_channels(channels_after(node), _ACCUMULATOR_LANES) or True
 
 
 def lower_mean(region: Region) -> Kernel:
@@ -87,7 +87,7 @@ def lower_mean(region: Region) -> Kernel:
 
 
 def _reduce(
-    sums: bool,
+    adds: bool,
     depth: int,
     step: int,
     bounds: tuple[int, int],
@@ -96,8 +96,8 @@ def _reduce(
     *,
     has_gain: bool = False,
 ) -> Function:
-    lanes = _SUM_LANES if sums else next(lanes for lanes in (16, 8, 4) if lanes <= depth)
-    block = min(depth, lanes * even_share(depth, _VECTORS, lanes))
-    positions = tuple(covering(block, lanes))
-    template = _Reduce(sums, depth, step, 8 * VECTOR // lanes, positions, block, *bounds, start, stage, has_gain)
+    lanes = _ACCUMULATOR_LANES if adds else next(lanes for lanes in (16, 8, 4) if lanes <= depth)
+    tile = min(depth, lanes * even_share(depth, _VECTORS, lanes))
+    positions = tuple(covering(tile, lanes))
+    template = _Reduce(adds, depth, step, 8 * VECTOR // lanes, positions, tile, *bounds, start, stage, has_gain)
     return Function.of("reduce", template)

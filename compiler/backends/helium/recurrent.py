@@ -27,9 +27,17 @@ def lower(region: Region) -> Kernel:
 
 
 def _multiply(rows: Array, vector_type: str) -> products.Product:
-    """A step takes a vector of integers, or one float, by the weights of all four rows."""
-    (groups, lanes, depth), sum_type = rows.shape, products.sum_type(rows, vector_type)
+    sum_type = products.sum_type(rows, vector_type)
+    function = Function.of("product", _Product(rows.shape[2], vector_type, rows.dtype.name, sum_type))
+    return products.Product(function, _pack(rows, vector_type), vector_type, sum_type)
+
+
+def _pack(rows: Array, vector_type: str) -> Array:
+    """The layout "helium-recurrent". For each four rows and each step, it has the weights of one row after another.
+
+    A step takes a vector register of integer inputs, or one float. The last is padded with zeros.
+    """
+    groups, lanes, depth = rows.shape
     step = 1 if vector_type == "float32" else VECTOR // np.dtype(vector_type).itemsize
     steps = np.pad(rows, ((0, 0), (0, 0), (0, -depth % step))).reshape(groups, lanes, -1, step)
-    function = Function.of("product", _Product(depth, vector_type, rows.dtype.name, sum_type))
-    return products.Product(function, steps.swapaxes(1, 2).reshape(groups, -1), vector_type, sum_type)
+    return steps.swapaxes(1, 2).reshape(groups, -1)

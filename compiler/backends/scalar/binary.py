@@ -1,4 +1,4 @@
-"""ADD and SUB, as a plane that is compared with the reference at every pair of operands, and MUL."""
+"""ADD, SUB and MUL. The first two use a linear formula, which is compared with the reference on all 65,536 pairs."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from microkiln.compiler.backends.portable.maths import scale
 from microkiln.compiler.backends.scalar.requantize import ScalarRequantization
-from microkiln.compiler.backends.shared.accumulators import Sums
+from microkiln.compiler.backends.shared.accumulators import Accumulators
 from microkiln.compiler.backends.shared.checks import irregular_operand
 from microkiln.compiler.backends.shared.loops import lanes_for, largest_divisor
 from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk, natural_rows
@@ -16,7 +16,7 @@ from microkiln.compiler.ops.binary import Additive, Arithmetic, fraction_bits
 from microkiln.compiler.ops.quantized import OutputStage
 from microkiln.templates import Template
 
-_MAX_GAIN = 1024  # of an addend's scale over the output's, which leaves the plane enough fraction bits
+_MAX_GAIN = 1024  # a larger ratio of an input's scale to the output's leaves the plane too few fraction bits
 _MAX_PRODUCT = 255 * 255
 
 
@@ -39,7 +39,7 @@ class _AddExactly(Template):
 
 @dataclass(frozen=True)
 class _Plane:
-    """(a * slope + b * slope + offset) >> bits is the sum, unless its fraction is below `band`."""
+    """The result is (slopes · operands + offset) >> bits, unless its fraction is below `band`."""
 
     slopes: tuple[int, int]
     offset: int
@@ -59,7 +59,7 @@ class _Binary(Template):
     path = "kernels/scalar/binary.c.j2"
     name: str
     row_bytes: int
-    sizes: tuple[int, ...]  # of each operand that repeats along a row, and 0 for the others
+    sizes: tuple[int, ...]  # for each operand: its size if it repeats along a row, or else 0
     length: int
     unrolled: int
     stage: OutputStage
@@ -86,8 +86,7 @@ def lower(region: Region) -> Kernel:
     if isinstance(op, Additive):
         template = _Binary(*shape, _add_exactly(node, op, stage), plane=_plane(node, op, stage))
     else:
-        reach = np.array([_MAX_PRODUCT])
-        requantization = ScalarRequantization.of(Sums(np.ones((1, 1, 1, 1)), 0 * reach, stage, -reach, reach))
+        requantization = ScalarRequantization.of(Accumulators.between(-_MAX_PRODUCT, _MAX_PRODUCT, stage))
         zero_points, words = tuple(tensor.zero_point for tensor in node.inputs), requantization.scales[0] % 2**32
         product = _Product(zero_points, int(requantization.starts[0]), tuple(words.tolist()))
         template = _Binary(*shape, requantization.in_c(), product=product)
@@ -109,8 +108,8 @@ def _add_exactly(node: Node, op: Additive, stage: OutputStage) -> Function:
 
 def _plane(node: Node, op: Additive, stage: OutputStage) -> _Plane:
     values = np.arange(-128, 128)
-    sums = op.terms(node, 0, values)[:, None] + op.sign * op.terms(node, 1, values)
-    levels = stage.multipliers.apply(sums) + stage.zero_point
+    totals = op.terms(node, 0, values)[:, None] + op.sign * op.terms(node, 1, values)
+    levels = stage.multipliers.apply(totals) + stage.zero_point
     bits = 30 - (int(np.abs(levels).max()) + 2).bit_length()
     first, second = (round(tensor.scale / node.output.scale * 2**bits) for tensor in node.inputs)
     gaps = (levels << bits) - (first * values[:, None] + op.sign * second * values)

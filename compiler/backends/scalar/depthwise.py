@@ -7,7 +7,7 @@ import numpy as np
 from microkiln.compiler.backends.scalar.packing import HALF_WEIGHT, weight_words
 from microkiln.compiler.backends.scalar.requantize import Levels, ScalarRequantization
 from microkiln.compiler.backends.scalar.targets import CALL_BYTES, POINTER_BYTES, Assembly, Isa
-from microkiln.compiler.backends.shared.accumulators import Sums
+from microkiln.compiler.backends.shared.accumulators import Accumulators
 from microkiln.compiler.backends.shared.windows import padding_bytes
 from microkiln.compiler.backends.shared.words import words
 from microkiln.compiler.interface.cost import Budget
@@ -50,21 +50,20 @@ class _Taps(Template):
     pixel: Function
 
 
-def lower(window: Window, sums: Sums, zero_point: int, isa: Isa, budget: Budget) -> Kernel:
-    filters, columns, requantization = sums.filters[..., 0], window.columns, ScalarRequantization.of(sums)
-    stage = requantization.levels, requantization.exactly()
+def lower(window: Window, acc: Accumulators, zero_point: int, isa: Isa, budget: Budget) -> Kernel:
+    filters, columns, requantization = acc.filters[..., 0], window.columns, ScalarRequantization.of(acc)
+    epilogue = requantization.levels, requantization.exactly()
     if _slides(window, filters, isa):
         right_edge = _overhang(columns) > 0
-        row = _SlideRow(isa, "slide", columns, window.depth, right_edge, not budget.compact_code, *stage)
+        row = _SlideRow(isa, "slide", columns, window.depth, right_edge, not budget.compact_code, *epilogue)
         entry = Function.of("depthwise", _Slide(window, row.function()))
-        records = _slide_records(filters, requantization, zero_point, isa)
+        records = _pack_slide(filters, requantization, zero_point, isa)
         padding, pointers = window.rows.is_padded * columns.size * window.depth, 0
     else:
         pointers = filters[0].size
-        pixel = _Pixel(isa, "taps", pointers, window.depth, not budget.compact_code, *stage)
+        pixel = _Pixel(isa, "taps", pointers, window.depth, not budget.compact_code, *epilogue)
         entry = Function.of("depthwise", _Taps(window, pixel.function()))
-        weights = weight_words(filters.reshape(len(filters), -1))
-        records = np.column_stack([requantization.starts, weights, requantization.scales])
+        records = _pack_taps(filters, requantization)
         padding = (window.rows.is_padded or columns.is_padded) * window.depth
     constants = {"stream": words([records])} | ({"padding": padding_bytes(padding, zero_point)} if padding else {})
     stack_bytes = CALL_BYTES + POINTER_BYTES * (window.rows.taps + pointers)
@@ -83,9 +82,19 @@ def _slides(window: Window, filters: Array, isa: Isa) -> bool:
     return fits and max(columns.before, _overhang(columns)) <= 1
 
 
-def _slide_records(filters: Array, requantization: ScalarRequantization, zero_point: int, isa: Isa) -> Array:
-    """For each channel: its scale, its start, that with a column of padding on the left, what one on the right adds,
-    and its weights."""
+def _pack_taps(filters: Array, requantization: ScalarRequantization) -> Array:
+    """The layout "scalar-depthwise-taps". For each channel: its start, its `weight_words` and its scale."""
+    weights = weight_words(filters.reshape(len(filters), -1))
+    return np.column_stack([requantization.starts, weights, requantization.scales])
+
+
+def _pack_slide(filters: Array, requantization: ScalarRequantization, zero_point: int, isa: Isa) -> Array:
+    """The layout "scalar-depthwise-slide".
+
+    For each channel: its scale; its start; its start with a column of padding on the left; what a column of padding on
+    the right adds; and its `weight_words`. With `isa.packs_rows` the weights are six words instead: each column's top
+    weight * 65536 + middle weight, and then the bottom row.
+    """
     starts, (left, _, right) = requantization.starts, zero_point * filters.sum(1).T
     if isa.packs_rows:
         weights = np.column_stack([(filters[:, 0] << 16) + filters[:, 1], filters[:, 2]])

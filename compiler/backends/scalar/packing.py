@@ -5,13 +5,14 @@ import numpy as np
 from microkiln.compiler.backends.shared.words import WORD
 from microkiln.compiler.ir.tensor import Array
 
-HALF_WEIGHT = 255  # the most that weights may add up to, unsigned, for their sum of products to fit in half a word
+HALF_WEIGHT = 255  # products fit in half a word while the magnitudes of their weights add up to at most this
 
 
 def split_excess(weights: Array, span: int) -> tuple[Array, Array]:
-    """Two parts that add up to the weights. In the first, no `span` in a row exceed `HALF_WEIGHT`.
+    """Splits the weights into two parts that add up to them: those that are kept, and the *excess*.
 
-    The largest weights give up the rest, so that the second part has few values other than 0.
+    In the first, the magnitudes of each `span` weights add up to at most `HALF_WEIGHT`. The largest weights give up the
+    rest, so that the excess has few values other than 0.
     """
     spans = weights.reshape(-1, span)
     order = np.argsort(-np.abs(spans), 1, kind="stable")
@@ -24,16 +25,16 @@ def split_excess(weights: Array, span: int) -> tuple[Array, Array]:
 
 
 def padded(values: Array, *multiples: int) -> Array:
-    """With zeros at the end of each axis, up to its multiple."""
+    """Adds zeros at the end of each axis, up to a multiple of its entry in `multiples`."""
     return np.pad(values, [(0, -size % multiple) for size, multiple in zip(values.shape, multiples, strict=True)])
 
 
 def as_words(values: Array) -> Array:
-    """Four bytes to a word, along the last axis."""
+    """Packs four bytes to a word, along the last axis."""
     return np.ascontiguousarray(values.astype(np.uint8)).view("<u4").astype(np.int64)
 
 
 def weight_words(values: Array) -> Array:
-    """Each four in the bytes 0, 3, 1 and 2 of a word, which is the order in which Thumb takes them out fastest."""
+    """Puts each four weights in the bytes 0, 3, 1 and 2 of a word, from which Thumb takes them out fastest."""
     fours = padded(values, 1, WORD).reshape(len(values), -1, WORD)
     return as_words(fours[..., [0, 2, 3, 1]])[..., 0]

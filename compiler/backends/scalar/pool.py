@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from microkiln.compiler.backends.portable.averaging import Averaging
 from microkiln.compiler.backends.scalar.requantize import ScalarRequantization
-from microkiln.compiler.backends.shared.accumulators import Sums
+from microkiln.compiler.backends.shared.accumulators import Accumulators
 from microkiln.compiler.backends.shared.loops import lanes_for, largest_divisor
 from microkiln.compiler.backends.shared.words import WORD
 from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk
@@ -17,12 +15,12 @@ from microkiln.compiler.ops.quantized import activation_range
 from microkiln.compiler.ops.window import Window
 from microkiln.templates import Template
 
-_MAX_UNROLLED = 3  # rows or columns of a window
+_MAX_UNROLLED = 3  # the most rows or columns of a window that is unrolled
 
 
 @dataclass(frozen=True)
 class _Scaling:
-    """Of an average that rounds once."""
+    """The requantisation of an average that rounds once."""
 
     common_count: int
     start: int
@@ -31,10 +29,11 @@ class _Scaling:
 
     @classmethod
     def of(cls, averaging: Averaging) -> "_Scaling":
-        count, start = np.array([averaging.common_count]), np.array([averaging.start])
-        plan = ScalarRequantization.of(Sums(np.ones((1, 1, 1, 1)), start, averaging.stage, -128 * count, 127 * count))
-        words = tuple((plan.scales[0] % 2**32).tolist())
-        return cls(averaging.common_count, int(plan.starts[0]) % 2**32, words, plan.in_c())
+        count = averaging.common_count
+        acc = Accumulators.between(-128 * count, 127 * count, averaging.stage, averaging.start)
+        requantization = ScalarRequantization.of(acc)
+        words = tuple((requantization.scales[0] % 2**32).tolist())
+        return cls(count, int(requantization.starts[0]) % 2**32, words, requantization.in_c())
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
-"""From a sum to a stored value with one 32-bit multiply, and exactly.
+"""The epilogue, which requantises an accumulator exactly with one 32-bit multiply.
 
 A straight line in 8.24 fixed point follows the reference's staircase. It never lies below it, and above it only where
-the line has just passed a whole number. The few sums that land in that band take the reference's own steps.
+the line has just passed a whole number. The few accumulators that land in that *band* take the reference's own steps.
 """
 
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from math import ceil
 import numpy as np
 
 from microkiln.compiler.backends.portable.maths import scale_of
-from microkiln.compiler.backends.shared.accumulators import Sums
+from microkiln.compiler.backends.shared.accumulators import Accumulators
 from microkiln.compiler.interface.kernel import Function
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.ops.fixed_point import INT32_MAX
@@ -20,9 +20,9 @@ from microkiln.templates import Template
 
 _ONE = 2**24
 _BAND_UNIT = _ONE // 256
-_MAX_SPAN = 2**23 - 1  # which a scale's first word has room for
+_MAX_SPAN = 2**23 - 1  # the most that a scale's first word has room for
 _EXPONENT_BIAS = 32
-_ALL_IN_BAND = 0, 1  # a slope and an offset
+_ALL_IN_BAND = 0, 1  # the slope and offset that send every accumulator to the exact steps
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,7 @@ class _Requantize(Template):
 
 @dataclass(frozen=True)
 class ScalarRequantization:
-    """An accumulator that begins at its start ends as the distance from the least sum that is not clamped.
-
-    A channel's scale is five words:
-      the greatest such distance << 8 | the exponent, with bit 7 clear;
-      the line's slope;
-      its offset, whose lowest byte is also the band's width in 256ths;
-      the mantissa, and that least sum.
-    """
+    """An accumulator that begins at its start ends as its *distance* from the least one that is not clamped."""
 
     levels: Levels
     starts: Array
@@ -65,10 +58,19 @@ class ScalarRequantization:
     scale: Function
 
     @classmethod
-    def of(cls, sums: Sums, *, share: bool = False) -> "ScalarRequantization":
-        """With `share`, channels that have one multiplier between them get one scale, if it is as good."""
-        stage, by = sums.stage, sums.stage.multipliers
-        least, most, wraps = sums.lowest + sums.biases, sums.highest + sums.biases, sums.may_wrap
+    def of(cls, acc: Accumulators, *, share: bool = False) -> "ScalarRequantization":
+        """Packs each channel's scale in the layout "scalar-scale", which has five words.
+
+        - the greatest distance that is not clamped << 8 | the biased exponent, which leaves bit 7 clear;
+        - the line's slope;
+        - its offset, whose lowest byte is also the band's width in 256ths;
+        - the mantissa;
+        - the least accumulator that is not clamped.
+
+        With `share`, channels that all have the same multiplier get one scale between them.
+        """
+        stage, by = acc.stage, acc.stage.multipliers
+        least, most, wraps = acc.lowest + acc.biases, acc.highest + acc.biases, acc.may_wrap
         if share and not (np.ptp(by.mantissas) or np.ptp(by.exponents) or stage.has_fractions):
             least, most, wraps = least.min(keepdims=True), most.max(keepdims=True), wraps.max(keepdims=True)
             one = replace(by, mantissas=by.mantissas[:1], exponents=by.exponents[:1])
@@ -82,7 +84,7 @@ class ScalarRequantization:
             _line(stage, *each) for each in np.stack([mantissas, exponents, stage.offsets, first, span], 1).tolist()
         ]
         scales = np.column_stack([span << 8 | exponents + _EXPONENT_BIAS, np.array(lines), stage.mantissas, first])
-        return cls(Levels(stage.zero_point, stage.low, stage.high), sums.biases - first, scales, scale_of(stage))
+        return cls(Levels(stage.zero_point, stage.low, stage.high), acc.biases - first, scales, scale_of(stage))
 
     def exactly(self, *, for_assembly: bool = True) -> Function:
         return Function.of("exactly", _Exactly(self.levels, _EXPONENT_BIAS, self.scale, for_assembly))
@@ -92,7 +94,7 @@ class ScalarRequantization:
 
 
 def _least_reaching(level: int, stage: OutputStage, least: Array, most: Array) -> Array:
-    """The least sum in each range whose output is at least `level`, or else the first beyond the range."""
+    """The least accumulator in each range whose output is at least `level`, or else the first beyond the range."""
     low, high = least, most + 1
     while (low < high).any():
         middle = (low + high) >> 1
@@ -102,9 +104,12 @@ def _least_reaching(level: int, stage: OutputStage, least: Array, most: Array) -
 
 
 def _line(stage: OutputStage, mantissa: int, exponent: int, extra: int, first: int, span: int) -> tuple[int, int]:
-    """Its slope and offset. Between the clamps the reference is the floor of a line, which is lower for negative sums
-    if it rounds twice. `extra` is added to the product with the mantissa."""
-    if span <= 0:  # a single sum may as well be a clamped one
+    """Returns the line's slope and offset.
+
+    Between the clamps the reference is the floor of a line, which is lower for negative accumulators if it rounds
+    twice. `extra` is added to the product with the mantissa.
+    """
+    if span <= 0:  # at most one accumulator is not clamped, so it needs no line
         return _ALL_IN_BAND
     unit = Fraction(2) ** (exponent - 31) * _ONE
     exact_slope, nudge = mantissa * unit, 2**30 * unit

@@ -2,7 +2,7 @@
 
 from microkiln.compiler.backends.scalar import convolution, dense, depthwise
 from microkiln.compiler.backends.scalar.targets import Isa
-from microkiln.compiler.backends.shared.accumulators import Sums
+from microkiln.compiler.backends.shared.accumulators import Accumulators
 from microkiln.compiler.interface.cost import budget_for
 from microkiln.compiler.interface.kernel import Kernel
 from microkiln.compiler.interface.region import Region
@@ -20,10 +20,10 @@ def check(node: Node) -> bool | str:
 def lower(region: Region, isa: Isa) -> Kernel:
     node = region.root
     assert isinstance(node.op, Weighted)
-    window, sums, zero_point = node.op.window(node.inputs), Sums.of(node), node.inputs[0].zero_point
-    channels, *_, depth = sums.filters.shape
-    if dense.suits(window, sums.filters[0].size):
-        return dense.lower(window, sums, isa, budget_for(region.optimize))
+    window, acc, zero_point = node.op.window(node.inputs), Accumulators.of(node), node.inputs[0].zero_point
+    channels, *_, depth = acc.filters.shape
+    if dense.suits(window, acc.filters[0].size):
+        return dense.lower(window, acc, isa, budget_for(region.optimize))
     if depth == 1 and channels == window.depth:
-        return depthwise.lower(window, sums, zero_point, isa, budget_for(region.optimize))
-    return convolution.lower(window, sums, zero_point, isa, budget_for(region.optimize))
+        return depthwise.lower(window, acc, zero_point, isa, budget_for(region.optimize))
+    return convolution.lower(window, acc, zero_point, isa, budget_for(region.optimize))

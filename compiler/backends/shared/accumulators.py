@@ -1,4 +1,4 @@
-"""A weighted layer as the assembly sees it: sums over the stored inputs, with known bounds."""
+"""What a layer with weights accumulates, and the bounds that let a backend prove an epilogue exact."""
 
 from dataclasses import dataclass, replace
 
@@ -12,18 +12,18 @@ from microkiln.compiler.ops.quantized import OutputStage
 
 
 @dataclass(frozen=True)
-class Sums:
-    """A channel's output is `stage` of (its filter · stored inputs + its bias). The bias holds the zero point."""
+class Accumulators:
+    """A channel's output is `stage` of (filter · stored inputs + bias). The bias includes the input's zero point."""
 
     filters: Array  # [channel, row, column, input channel]
     biases: Array
     stage: OutputStage
-    lowest: Array  # of the product alone, over all inputs
+    lowest: Array  # the bounds of each channel's dot product, without its bias
     highest: Array
 
     @classmethod
-    def of(cls, node: Node, filters: Array | None = None) -> "Sums":
-        """`filters` stand in for the node's own, less their zero point."""
+    def of(cls, node: Node, filters: Array | None = None) -> "Accumulators":
+        """`filters` replace the node's own, and must have their zero point subtracted already."""
         assert isinstance(node.op, Weighted)
         data, weights, bias = node.inputs
         if filters is None:
@@ -34,9 +34,14 @@ class Sums:
         lowest, highest = limits.max * down + limits.min * up, limits.max * up + limits.min * down
         return cls(filters, biases, node.op.output_stage(node), lowest, highest)._with_plain_constants()
 
+    @classmethod
+    def between(cls, lowest: int, highest: int, stage: OutputStage, bias: int = 0) -> "Accumulators":
+        """For an operator without filters: one channel, whose value before `bias` may be anything in that range."""
+        return cls(np.ones((1, 1, 1, 1)), np.array([bias]), stage, np.array([lowest]), np.array([highest]))
+
     @property
     def magnitudes(self) -> Array:
-        """The largest absolute value of each biased sum."""
+        """The largest absolute value of each channel's accumulator, with its bias."""
         largest: Array = np.maximum(-self.lowest - self.biases, self.highest + self.biases)
         return largest
 
@@ -48,8 +53,8 @@ class Sums:
     def varies(self) -> Array:
         return self.lowest < self.highest
 
-    def _with_plain_constants(self) -> "Sums":
-        """Restates channels that have one possible output. Their scales are often extreme, and would slow the layer."""
+    def _with_plain_constants(self) -> "Accumulators":
+        """Gives each channel with a constant output an ordinary scale, as an extreme one slows the whole layer."""
         outputs = self.stage.apply(self.lowest + self.biases).astype(np.int64)
         constant = (outputs == self.stage.apply(self.highest + self.biases)) & ~self.may_wrap
         multipliers, plain = self.stage.multipliers, Multipliers.of([1 / 256])
@@ -57,7 +62,7 @@ class Sums:
             np.where(constant, plain.mantissas, multipliers.mantissas),
             np.where(constant, plain.exponents, multipliers.exponents),
         )
-        return Sums(
+        return Accumulators(
             np.where(constant[:, None, None, None], 0, self.filters),
             np.where(constant, (outputs - self.stage.zero_point) * 256, self.biases),
             replace(self.stage, multipliers=restated, fractions=np.where(constant, 0, self.stage.fractions)),
@@ -67,7 +72,7 @@ class Sums:
 
 
 def ungrouped(filters: Array, depth: int) -> Array:
-    """With zeros for the inputs of the other groups."""
+    """A grouped convolution's filters as an ordinary one's, with zeros for the inputs of the other groups."""
     channels, *_, own = filters.shape
     is_own = np.arange(depth) // own == np.arange(channels)[:, None] * (depth // own) // channels
     spread: Array = np.tile(filters, depth // own) * is_own[:, None, None]

@@ -16,12 +16,12 @@ def row_axes(tensor: Tensor) -> int:
 
 
 def aligned_shape(tensor: Tensor, output: Tensor) -> Shape:
-    """In the output's rank."""
+    """Its shape, with axes of size 1 in front up to the output's rank."""
     return (1,) * (len(output.shape) - len(tensor.shape)) + tensor.shape
 
 
 def row_loops(inputs: Iterable[Tensor], output: Tensor) -> tuple[Loop, ...]:
-    """Over one row of the output, with a stride for each input."""
+    """The loops over one row of the output, with a stride for each input."""
     outer = row_axes(output)
     return nest(output.shape[outer:], *(strides_of(aligned_shape(tensor, output))[outer:] for tensor in inputs))
 

@@ -62,7 +62,7 @@ def too_many_averaged(node: Node, most: int) -> str | None:
 
 
 def scattered_axes(node: Node) -> str | None:
-    """For a kernel that reduces a run of pixels."""
+    """Refuses a reduction whose values are not one run of pixels."""
     assert isinstance(node.op, Reduction)
     axes, (data,) = node.op.axes, node.inputs
     if axes and math.prod(data.shape[axes[0] : axes[-1] + 1]) == node.op.count(data):
@@ -76,7 +76,10 @@ def broadcasting(node: Node) -> str:
 
 
 def irregular_operand(node: Node, shortest: int = 1) -> str | None:
-    """For a kernel whose smaller operand may be one number, or a run of at least `shortest` that repeats in a row."""
+    """Refuses broadcasting, unless the smaller operand is one number or repeats along a row.
+
+    One that repeats must have at least `shortest` values.
+    """
     (small, large), output = sorted(node.inputs, key=lambda tensor: tensor.type.size), node.output
     trailing = tuple(dropwhile(lambda size: size == 1, small.shape))
     in_a_row = shortest <= small.type.size <= output.type.size // natural_rows(output)

@@ -1,8 +1,8 @@
-"""Fits a straight line to each channel's requantisation, so that the two agree on every sum that it can reach."""
+"""Fits a straight line to each channel's requantisation, so that the two agree on every possible accumulator."""
 
 import numpy as np
 
-from microkiln.compiler.backends.shared.accumulators import Sums
+from microkiln.compiler.backends.shared.accumulators import Accumulators
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.ops.fixed_point import INT32_MAX
 from microkiln.compiler.ops.quantized import OutputStage
@@ -10,24 +10,24 @@ from microkiln.compiler.ops.quantized import OutputStage
 _UNBOUNDED = 2**63 - 1
 
 
-def finest_shift(sums: Sums, most: int) -> int:
+def finest_shift(acc: Accumulators, most: int) -> int:
     """The largest final shift, up to `most`, that leaves every channel's slope below 2^31 with no gain."""
-    return int((-1 - sums.stage.multipliers.exponents[sums.varies]).min(initial=most))
+    return int((-1 - acc.stage.multipliers.exponents[acc.varies]).min(initial=most))
 
 
 class Lines:
-    """Lines floor(((sum << gain) * slope + offset) / 2^(32 + shift)), and the offsets at which they are exact."""
+    """The lines floor(((dot product << gain) * slope + offset) / 2^(32 + shift)), and the offsets that are exact."""
 
-    def __init__(self, sums: Sums, gains: Array, shifts: Array) -> None:
-        stage, multipliers = sums.stage, sums.stage.multipliers
+    def __init__(self, acc: Accumulators, gains: Array, shifts: Array) -> None:
+        stage, multipliers = acc.stage, acc.stage.multipliers
         levels = np.arange(stage.low + 1, stage.high + 1)[:, None]
-        steps = _least_reaching(levels, stage) - sums.biases
+        steps = _least_reaching(levels, stage) - acc.biases
         self.unit = np.int64(1) << (32 + shifts)
         self.heights = levels * self.unit
         # Both functions only rise. So it is enough that the line is at each level on its step, and below it before.
-        self.reached, self.missed = steps <= sums.highest, steps > sums.lowest
-        self.on_step = np.clip(steps, sums.lowest, sums.highest) << gains
-        self.before_step = np.clip(steps - 1, sums.lowest, sums.highest) << gains
+        self.reached, self.missed = steps <= acc.highest, steps > acc.lowest
+        self.on_step = np.clip(steps, acc.lowest, acc.highest) << gains
+        self.before_step = np.clip(steps - 1, acc.lowest, acc.highest) << gains
         self.ideal = np.ldexp(multipliers.mantissas, multipliers.exponents + 1 + shifts - gains)
 
     def widest(self) -> tuple[Array, Array, Array]:
@@ -46,7 +46,7 @@ class Lines:
 
 
 def _least_reaching(levels: Array, stage: OutputStage) -> Array:
-    """The least biased sum whose output is at least each level: the reference's roundings, undone."""
+    """The least accumulator whose output is at least each level, found by undoing the reference's roundings."""
     multipliers, centred = stage.multipliers, levels - stage.zero_point
     right = multipliers.right_shifts
     before_shift = (centred << right) - (1 << right >> 1)
@@ -66,6 +66,7 @@ def first_hit(step: int, start: int, modulus: int, width: int) -> int | None:
         return 0
     if step == 0:
         return None
-    # On lap k the first landing is at (start - k * modulus) % step; seen from the far end, that is the same problem.
+    # After wrapping k times, the first value is (start - k * modulus) % step. So finding k is the same problem,
+    # mirrored, with `step` as its modulus.
     laps = first_hit(modulus, width + modulus - start, step, width)
     return None if laps is None else -((start - (laps + 1) * modulus) // step)

@@ -10,7 +10,7 @@ from microkiln.compiler.ir.graph import Node
 from microkiln.compiler.ir.tensor import Shape
 from microkiln.compiler.ops.reductions import Reduction
 
-LANE_BYTES = 48  # of stack for each sum or operand, without optimisation
+LANE_BYTES = 48  # the stack that unoptimised C takes for each accumulator or operand
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Loop:
 
 
 def nest(counts: Sequence[int], *strides: Sequence[int]) -> tuple[Loop, ...]:
-    """A loop for each axis, outermost first. Those of one step go, and those that continue each other merge."""
+    """A loop for each axis, outermost first. Loops of one step are dropped, and contiguous ones are merged."""
     loops: list[Loop] = []
     for count, *steps in zip(counts, *strides, strict=True):
         if loops and loops[-1].strides == tuple(step * count for step in steps):
@@ -36,7 +36,7 @@ def strides_of(shape: Shape) -> Shape:
 
 
 def lanes_for(region: Region) -> int:
-    """How many sums to keep at once, so that they share each value that is loaded."""
+    """How many accumulators to keep at once, so that they share each value that is loaded."""
     return 1 if budget_for(region.optimize).compact_code else 4
 
 
@@ -49,12 +49,12 @@ class Unrolling:
     repeats: int = 0
 
     @classmethod
-    def of(cls, steps: int, budget: int) -> "Unrolling":
-        """The fewest repeats for at most `budget` steps of code. The first step is always in the head."""
-        if steps <= budget:
+    def of(cls, steps: int, most: int) -> "Unrolling":
+        """The fewest repeats for at most `most` steps of code. The first step is always in the head."""
+        if steps <= most:
             return cls(steps)
-        choices = (cls((steps - 1) % body + 1, body, (steps - 1) // body) for body in range(1, budget))
-        fitting = (choice for choice in choices if choice.head + choice.body <= budget)
+        choices = (cls((steps - 1) % body + 1, body, (steps - 1) // body) for body in range(1, most))
+        fitting = (choice for choice in choices if choice.head + choice.body <= most)
         return min(fitting, key=lambda choice: (choice.repeats, choice.head + choice.body))
 
 
@@ -63,7 +63,7 @@ def largest_divisor(number: int, limit: int) -> int:
 
 
 def even_share(size: int, most: int, unit: int = 1) -> int:
-    """How many units to take at a time: as few passes over `size` as `most` at a time allows, and as even as can be."""
+    """How many units to take at a time, up to `most`, so that the passes over `size` are few and nearly equal."""
     return math.ceil(size / unit / math.ceil(size / unit / most))
 
 

@@ -17,7 +17,7 @@ from microkiln.compiler.ops.window import Axis, Window
 
 @dataclass(frozen=True)
 class Stretch:
-    """`count` groups of outputs side by side, from output `first` on, whose taps fall alike inside the input."""
+    """`count` neighbouring groups of outputs, from output `first` on, that have the same taps in the padding."""
 
     first: int
     count: int
@@ -41,18 +41,18 @@ def stretches_of(axis: Axis, length: int) -> list[Stretch]:
 
 
 def inner_outputs(axis: Axis, extent: int | None = None) -> range:
-    """Those whose windows lie wholly inside the input. A kernel that reads beyond its window gives its own `extent`."""
+    """The outputs whose windows lie wholly inside the input. A kernel that reads further gives its own `extent`."""
     last_start = axis.size - (extent or axis.extent)
     return range(_first_output(axis, 0, 0), _first_output(axis, 0, last_start + 1)) or range(0)
 
 
 def _first_output(axis: Axis, tap: int, position: int) -> int:
-    """At which the tap is at that position or beyond, or else the number of outputs."""
+    """The first output at which the tap is at that position or beyond, or else the number of outputs."""
     return min(max(0, math.ceil((position - axis.position(0, tap)) / axis.stride)), axis.outputs)
 
 
 def is_contiguous(window: Window) -> bool:
-    """Whether each window is one stretch of the input as it is stored."""
+    """Whether the values under each window are contiguous in the input, so that a GEMM needs no im2col."""
     rows, columns = window.rows, window.columns
     return rows.taps == 1 and columns.extent == columns.taps and not (rows.is_padded or columns.is_padded)
 
@@ -81,7 +81,10 @@ def padding_bytes(count: int, zero_point: int) -> Array:
 def windowed_kernel(
     entry: Function, window: Window, stream: Array, padding: Array, *, scratch_bytes: int = 0, pointers: int = 0
 ) -> Kernel:
-    """The window's depth is in bytes. The entry has a pointer on its stack for each row, and `pointers` more."""
+    """A kernel that reads its input under `window`, whose depth is in bytes.
+
+    The entry has a pointer on its stack for each of the window's rows, and `pointers` more.
+    """
     constants = {"stream": stream} | ({"padding": padding} if padding.size else {})
     stack_bytes = WORD * (window.rows.taps + pointers)
     return Kernel(entry, (RowWalk.under(window),), window.output_rows, constants, scratch_bytes, stack_bytes)

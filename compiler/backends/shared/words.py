@@ -1,4 +1,4 @@
-"""Constants as the 32-bit words that assembly loads."""
+"""Packs constants into *streams*: arrays of words that a kernel reads in order."""
 
 import math
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ import numpy as np
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.ops.quantized import Activation, real_range
 
-WORD = 4  # bytes, which every tensor is aligned to
+WORD = 4  # bytes; every tensor is aligned to a word
 BYTES = ("int8", "uint8")
 
 
@@ -23,5 +23,5 @@ def stream_of(parts: Iterable[Array]) -> Array:
 
 
 def bound_bits(activation: Activation) -> tuple[int | None, ...]:
-    """The lowest and highest output as words, where there is one."""
+    """The bits of a float activation's lowest and highest output, with None where it has no bound."""
     return tuple(None if math.isinf(end) else int(np.float32(end).view(np.uint32)) for end in real_range(activation))

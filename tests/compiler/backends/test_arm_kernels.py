@@ -1,4 +1,4 @@
-"""The Arm kernels' types, goals and special forms against the reference, whole and a few rows at a time."""
+"""The Arm kernels' types, goals and special cases against the reference, whole and a few rows at a time."""
 
 import re
 
@@ -53,7 +53,7 @@ def test_other_types(dtype, optimize, seed):
 def test_winograd(seed):
     random = Random(seed)
     text = check([arm_layers.winograd(random) for _ in range(16)], ArmDsp, "speed")
-    assert len(re.findall(r"F\(4, 3\), with \w+ requantisation", text)) >= 6
+    assert len(re.findall(r"F\(4, 3\), with the \w+ epilogue", text)) >= 6
 
 
 @pytest.mark.parametrize("seed", ROUNDS)
@@ -65,12 +65,12 @@ def test_shallow_windows_and_products_of_tensors(seed):
 
 
 @pytest.mark.parametrize("seed", ROUNDS)
-def test_int16_sums_beyond_32_bits(seed):
+def test_int16_accumulators_beyond_32_bits(seed):
     random = Random(seed)
     nodes = [random.dense(depth=depth, style="usual") for depth in (4000, 7001, 9000)]
     nodes += [random.convolution(groups=1, style=style) for style in ("large", "spread") * 3]
     text = check([retyped(random, node, "int16", "int64") for node in nodes], ArmDsp)
-    assert text.count("long requantisation") >= 4
+    assert text.count("long epilogue") >= 4
 
 
 @pytest.mark.parametrize("seed", ROUNDS)

@@ -12,7 +12,7 @@ import microkiln
 from microkiln import Node, ops
 from microkiln.boards import find_board
 from microkiln.compiler.backends.helium import Helium
-from microkiln.compiler.backends.helium.addressing import REACH, Walk
+from microkiln.compiler.backends.helium.addressing import REACH, PointerWalk
 from microkiln.compiler.ir.tensor import Tensor, TensorType
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.reference import Reference
@@ -115,10 +115,10 @@ def test_sums_of_all_pairs_of_values(seed):
 def test_int16_layers(seed):
     random = Random(seed)
     nodes = [random.convolution(groups=1) for _ in range(15)] + [random.dense() for _ in range(15)]
-    nodes.append(random.dense(depth=9001, channels=5, style="usual"))  # whose sums pass 32 bits
+    nodes.append(random.dense(depth=9001, channels=5, style="usual"))  # whose accumulators pass 32 bits
     program = assert_matches_reference(graph_of(as_int16(random, node) for node in nodes), BOARD)
     assert set(targets(program)) == {"helium"}
-    assert set(re.findall(r"sums of (\d+) bits", sources(program))) == {"32", "64"}
+    assert set(re.findall(r"accumulators of (\d+) bits", sources(program))) == {"32", "64"}
 
 
 @needs_qemu
@@ -205,7 +205,7 @@ def test_extreme_products_keep_the_depthwise_halves_apart():
 
 
 @needs_qemu
-def test_every_requantisation_is_exercised():
+def test_every_epilogue_is_exercised():
     random = Random(1)
     nodes = [
         make(activation=activation, style=style, depth=24, **more)
@@ -214,8 +214,8 @@ def test_every_requantisation_is_exercised():
         for _ in range(3)
     ]
     text = sources(assert_matches_reference(graph_of(nodes), BOARD))
-    assert set(re.findall(r"(to|of) \d+ channels, with (\w+) requantisation", text)) == {
-        (kernel, form) for kernel in ("to", "of") for form in ("fitted", "shifted", "wide")
+    assert set(re.findall(r"(to|of) \d+ channels, with the (\w+) epilogue", text)) == {
+        (kernel, kind) for kernel in ("to", "of") for kind in ("fitted", "shifted", "wide")
     }
 
 
@@ -274,7 +274,7 @@ def test_a_walk_reaches_every_position_and_ends_a_step_further():
     generator = np.random.default_rng(0)
     for _ in range(200):
         positions = (generator.integers(0, 8, 6) * generator.choice([8, 64, 128, 300])).tolist()
-        walk = Walk.over(positions, 8)
+        walk = PointerWalk.over(positions, 8)
         pointer = walk.start
         for position, access in zip(positions, walk.accesses, strict=True):
             assert pointer + access.before + access.offset == position and abs(access.offset) <= REACH

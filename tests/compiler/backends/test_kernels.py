@@ -75,7 +75,7 @@ def test_large_layers(board):
     assert_matches_reference(graph_of(large_layers(Random(0))), board)
 
 
-def test_every_requantisation_is_exercised():
+def test_every_epilogue_is_exercised():
     random = Random(1)
     cases = [("relu", "usual"), ("none", "usual"), ("none", "large")]
     nodes = [
@@ -87,10 +87,10 @@ def test_every_requantisation_is_exercised():
     long = random.dense(activation="none", style="usual", depth=9000, channels=2)
     nodes.append(replace(long, outputs=(random.tensor(long.output.shape, long.output.scale / 2**13),)))
     text = sources(assert_matches_reference(graph_of(nodes), "mps2-an386"))
-    assert set(re.findall(r"(\w+) weights, (\w+) requantisation", text)) == {
-        (weights, form) for weights in ("mixed", "plain") for form in ("fitted", "shifted", "wide")
+    assert set(re.findall(r"(\w+) weights and the (\w+) epilogue", text)) == {
+        (weights, kind) for weights in ("mixed", "plain") for kind in ("fitted", "shifted", "wide")
     }
-    assert set(re.findall(r"(?:taps|depthwise convolution), with (\w+) requantisation", text)) == {
+    assert set(re.findall(r"(?:taps|depthwise convolution), with the (\w+) epilogue", text)) == {
         "fitted",
         "shifted",
         "wide",

@@ -1,4 +1,4 @@
-"""The fitted line against the reference's arithmetic, for every sum that a channel can reach."""
+"""The fitted line against the reference's arithmetic, for every accumulator that a channel can reach."""
 
 import itertools
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from microkiln.compiler.backends.arm_dsp import requantize
-from microkiln.compiler.backends.shared.accumulators import Sums
+from microkiln.compiler.backends.shared.accumulators import Accumulators
 from microkiln.compiler.backends.shared.line_fit import finest_shift, first_hit
 from tests.support.random_graphs import Random
 
@@ -19,19 +19,19 @@ def test_first_hit_is_the_least_solution():
 
 @pytest.mark.parametrize("gain", [0, 8])
 @pytest.mark.parametrize("style", ["usual", "tensor", "ties", "dead", "spread"])
-def test_a_fitted_line_is_exact_for_every_sum(style, gain):
+def test_a_fitted_line_is_exact_for_every_accumulator(style, gain):
     random, fits = Random(gain), 0
     for _ in range(12):
         node = random.dense(depth=6, channels=4, activation=random.pick("relu", "relu6"), style=style)
-        sums, gains = Sums.of(node), np.full(4, gain)
-        shift = finest_shift(sums, 14)
-        if (plan := requantize.fitted(sums, gains, shift, extra_shifts=gains)) is None:
+        acc, gains = Accumulators.of(node), np.full(4, gain)
+        shift = finest_shift(acc, 14)
+        if (fitted := requantize.fitted(acc, gains, shift, extra_shifts=gains)) is None:
             continue
         fits += 1
-        reachable = np.minimum(sums.lowest + np.arange((sums.highest - sums.lowest).max() + 1)[:, None], sums.highest)
-        accumulators = plan.starts + (reachable << gain)
+        reachable = np.minimum(acc.lowest + np.arange((acc.highest - acc.lowest).max() + 1)[:, None], acc.highest)
+        accumulators = fitted.starts + (reachable << gain)
         assert np.abs(accumulators).max() < 2**31
-        slopes, addends = plan.parameters.T
-        found = ((accumulators * slopes + 2**31 >> 32) + addends >> shift + gain).clip(sums.stage.low, sums.stage.high)
-        np.testing.assert_array_equal(found, sums.stage.apply(reachable + sums.biases))
+        slopes, addends = fitted.parameters.T
+        found = ((accumulators * slopes + 2**31 >> 32) + addends >> shift + gain).clip(acc.stage.low, acc.stage.high)
+        np.testing.assert_array_equal(found, acc.stage.apply(reachable + acc.biases))
     assert fits >= (4 if style == "spread" else 10)

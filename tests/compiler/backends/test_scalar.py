@@ -13,7 +13,7 @@ from microkiln.boards import find_board
 from microkiln.compiler.backends.scalar import ArmV6M, Rv32
 from microkiln.compiler.backends.scalar.packing import HALF_WEIGHT, split_excess
 from microkiln.compiler.backends.scalar.requantize import ScalarRequantization
-from microkiln.compiler.backends.shared.accumulators import Sums
+from microkiln.compiler.backends.shared.accumulators import Accumulators
 from tests.compiler.backends.test_rings import ring_backend
 from tests.support.checks import STRICT_FLAGS, assert_matches_reference
 from tests.support.environment import CASES, needs_arm_gcc, needs_qemu
@@ -92,7 +92,7 @@ def test_arithmetic_on_two_operands(board):
 
 @each_board
 def test_weights_at_the_bound_of_half_a_word(board):
-    """Of one sign in each channel, so that the extreme inputs give the extreme sums."""
+    """Of one sign in each channel, so that the extreme inputs give the extreme accumulators."""
     random, nodes = Random(1), []
     for sizes in ([64, 64, 64, 63], [64], [128], [127], [16], [128, 127, 0, 0], [128] * 3 + [0] * 29):
         for node in (
@@ -104,7 +104,7 @@ def test_weights_at_the_bound_of_half_a_word(board):
             values = np.empty(weights.shape, np.int8)
             for channel, sign in zip(np.moveaxis(values, node.op.channel_axis, 0), (-1, 1), strict=True):
                 channel[...] = np.minimum(sign * np.resize(sizes, channel.shape), 127)
-            # The extreme sums are to be told apart, not clamped.
+            # The extreme accumulators are to be told apart, not clamped.
             scale = data.scale * max(weights.quantization.scales) * np.abs(values.astype(int)).sum() * 1.1
             inputs = data, Tensor("weights", weights.type, values), Tensor.constant("bias", np.zeros_like(bias.values))
             output = random.tensor(node.output.shape, scale, 0)
@@ -166,17 +166,17 @@ def test_the_line_is_exact_outside_its_band(seed):
     """At every sum between the clamps, and just beyond them."""
     random, decided, banded = Random(seed), 0, 0
     for _ in range(30):
-        sums = Sums.of(random.dense(channels=3))
-        requantization = ScalarRequantization.of(sums)
+        acc = Accumulators.of(random.dense(channels=3))
+        requantization = ScalarRequantization.of(acc)
         for channel, (head, slope, offset, _, first) in enumerate(requantization.scales.tolist()):
             if not 0 <= (span := head >> 8) < 2**19:
                 continue
-            reachable = (np.array([sums.lowest, sums.highest]) + sums.biases)[:, channel] - first
+            reachable = (np.array([acc.lowest, acc.highest]) + acc.biases)[:, channel] - first
             distances = np.arange(max(-2, reachable[0]), min(span + 2, reachable[1]) + 1)
             line = (distances * slope + offset) % 2**32
-            levels = np.select([distances < 0, distances > span], [sums.stage.low, sums.stage.high], line >> 24)
+            levels = np.select([distances < 0, distances > span], [acc.stage.low, acc.stage.high], line >> 24)
             sure = (distances < 0) | (distances > span) | (line >> 16 & 255 >= offset & 255)
-            expected = sums.stage.apply((distances + first)[:, None])[:, channel]
+            expected = acc.stage.apply((distances + first)[:, None])[:, channel]
             np.testing.assert_array_equal(levels.astype(np.int8)[sure], expected[sure])
             decided, banded = decided + sure.sum(), banded + (~sure).sum()
     assert decided > 10 * banded > 0

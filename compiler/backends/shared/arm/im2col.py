@@ -1,7 +1,7 @@
-"""Copies the input under a few pixels' windows into a strip of scratch, where 8-bit values become 16-bit.
+"""The im2col step: it copies the input under a few pixels' windows into scratch, and widens 8-bit values to 16.
 
-A strip is a run of cells, and a cell is one column of the input under all the window's rows. So each window is one
-stretch of the strip, and windows that overlap share their cells.
+The buffer is a run of *cells*, and a cell is one column of the input under all the window's rows. So each window is
+contiguous in the buffer, and windows that overlap share their cells. A *slot* holds one value.
 """
 
 from dataclasses import dataclass
@@ -29,7 +29,8 @@ class ColumnBuffer:
     isolated: bool = False  # whether each pixel gets cells of its own, from a call of its own
 
     @classmethod
-    def choices(cls, window: Window, dtype: str) -> list["ColumnBuffer"]:
+    def variants(cls, window: Window, dtype: str) -> list["ColumnBuffer"]:
+        """The buffers that suit the window. One with shared cells comes first."""
         axis = window.columns
         if axis.taps == 1:
             return [cls(window, dtype)]
@@ -46,7 +47,7 @@ class ColumnBuffer:
 
     @property
     def words(self) -> int:
-        """In one pixel of the input. What they leave over is copied value by value."""
+        """The whole words in one pixel of the input. The `singles` after them are copied value by value."""
         return self.window.depth * self.element_bytes // WORD
 
     @property
@@ -55,7 +56,7 @@ class ColumnBuffer:
 
     @property
     def run(self) -> int:
-        """The slots of one pixel. An unused one keeps whole words aligned."""
+        """How many slots one pixel of the input takes. An unused one keeps whole words aligned."""
         return self.window.depth + (self.singles % 2 if self.words else 0)
 
     @property
@@ -64,13 +65,13 @@ class ColumnBuffer:
 
     @property
     def step(self) -> int:
-        """In bytes of the input, from one cell to the next."""
+        """The distance in the input from one cell to the next, in bytes."""
         axis = self.window.columns
         return (axis.stride if axis.taps == 1 else axis.dilation) * self.window.depth * self.element_bytes
 
     @property
     def pitch(self) -> int:
-        """In cells, from one pixel's window to the next."""
+        """How many cells lie between the starts of two neighbouring pixels' windows."""
         axis = self.window.columns
         return axis.taps if self.isolated or axis.taps == 1 else axis.stride // axis.dilation
 
@@ -80,17 +81,17 @@ class ColumnBuffer:
 
     @property
     def shared(self) -> int:
-        """The cells that two neighbours have in common. With none, a strip can go on into the next row."""
+        """How many cells two neighbouring windows share. With none, a batch can go on into the next row."""
         return self.window.columns.taps - self.pitch
 
     def bytes_for(self, pixels: int) -> int:
         return (pixels - 1) * self.pitch_bytes + -(-self.window.columns.taps * self.cell_bytes // WORD) * WORD
 
-    def batch(self, block: int, budget: int) -> int:
-        """How many pixels to gather at a time: whole blocks, within `budget` bytes if possible."""
-        fitting = (budget - self.bytes_for(1)) // self.pitch_bytes + 1
+    def batch(self, tile_pixels: int, most_bytes: int) -> int:
+        """How many pixels to copy at a time: whole GEMM tiles, within `most_bytes` if possible."""
+        fitting = (most_bytes - self.bytes_for(1)) // self.pitch_bytes + 1
         available = self.window.columns.outputs * (1 if self.shared else self.window.output_rows)
-        return available if available <= max(fitting, block) else max(1, fitting // block) * block
+        return available if available <= max(fitting, tile_pixels) else max(1, fitting // tile_pixels) * tile_pixels
 
     def cycles(self, batch: int) -> float:
         """An estimate for one pixel."""
@@ -99,31 +100,31 @@ class ColumnBuffer:
         return (cell + 5) * (self.pitch + self.shared / batch) + _CALL_CYCLES * calls
 
     def slots(self) -> Array:
-        """Which of a filter's inputs each place under a window holds, or -1. They fill whole words."""
+        """Which of a filter's inputs each slot of a window holds, or -1 if it is unused. They fill whole words."""
         rows, columns, depth = self.window.rows.taps, self.window.columns.taps, self.window.depth
         inputs = np.arange(rows * columns * depth).reshape(rows, columns, depth).swapaxes(0, 1)
         ordered = inputs[:, :, widened_order(depth) if self.element_bytes == 1 else slice(None)]
         slots = np.pad(ordered, ((0, 0), (0, 0), (0, self.run - depth)), constant_values=-1).ravel()
         return np.pad(slots, (0, len(slots) % (WORD // self.slot_bytes)), constant_values=-1)
 
-    def gather(self, zero_point: int) -> Function:
+    def function(self, zero_point: int) -> Function:
         unit = 2 if self.cell_bytes % WORD else WORD
         stores = self.cell_bytes // unit
-        return Function.of("gather", _Gather(self, zero_point, unit, stores, largest_divisor(stores, 6)))
+        return Function.of("gather", _Im2col(self, zero_point, unit, stores, largest_divisor(stores, 6)))
 
 
 @dataclass(frozen=True)
-class _Gather(Template):
+class _Im2col(Template):
     path = "kernels/arm_dsp/gather.S.j2"
-    strip: ColumnBuffer
+    buffer: ColumnBuffer
     zero_point: int
-    fill_bytes: int  # of each store that fills a cell of padding
+    fill_bytes: int  # the size of each store that fills a cell of padding
     fill_stores: int
     fill_body: int
 
 
-def too_wide_to_gather(node: Node) -> str | None:
-    """The offsets along a row are ints. They run through its padding, and one step beyond."""
+def too_wide_for_im2col(node: Node) -> str | None:
+    """Refuses a row whose offsets would overflow an int. They run through its padding, and one step beyond."""
     assert isinstance(node.op, Weighted)
     window = in_bytes(node.op.window(node.inputs), node.output.type.dtype)
     axis = window.columns
@@ -132,6 +133,6 @@ def too_wide_to_gather(node: Node) -> str | None:
 
 
 def widened_order(depth: int) -> Array:
-    """SXTB16 takes bytes 0 and 2 of a word, then bytes 1 and 3."""
+    """The order of inputs after SXTB16, which takes bytes 0 and 2 of a word, then bytes 1 and 3."""
     whole = depth - depth % WORD
     return np.concatenate([np.arange(whole).reshape(-1, WORD)[:, [0, 2, 1, 3]].ravel(), np.arange(whole, depth)])

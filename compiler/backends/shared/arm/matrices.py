@@ -16,7 +16,7 @@ class Matrices:
     rows: int
     depth: int
     columns: int
-    by_column: bool  # whether each column of the second is stored together
+    by_column: bool  # whether each column of the second operand is contiguous
 
     @classmethod
     def of(cls, node: Node) -> "Matrices":
@@ -27,7 +27,7 @@ class Matrices:
 
 
 def check_layout(node: Node) -> bool | str:
-    """Whether the rows of the first lie one after another, in step with the second's batches."""
+    """Accepts a first operand whose rows lie one after another, in step with the second's batches."""
     if not isinstance(node.op, BatchMatmul):
         return node.inputs[2].is_constant or "its bias is not constant"
     first, second = node.inputs

@@ -1,4 +1,4 @@
-"""The C that takes a matrix product along the rows of a convolution: through a strip, or straight from the input."""
+"""The C that takes a GEMM along the rows of a convolution, through an im2col buffer or straight from the input."""
 
 from dataclasses import dataclass, replace
 
@@ -12,18 +12,18 @@ from microkiln.templates import Template
 
 @dataclass(frozen=True)
 class Spacing:
-    """In bytes, from one pixel to the next."""
+    """The distances from one pixel to the next, in bytes."""
 
     input: int
     output: int
 
 
 @dataclass(frozen=True)
-class MatrixProduct:
-    function: Function  # of (input, stream, output, pixels)
+class Gemm:
+    function: Function  # its arguments are (input, stream, output, pixels)
     stream: Array
-    pixels: int  # that it takes at once
-    stack_words: int = 0  # beyond a plain frame
+    pixels: int  # how many one tile has
+    stack_words: int = 0  # what it needs beyond an ordinary stack frame
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class _Direct(Template):
     window: Window
     pixel_bytes: int
     joins_rows: bool
-    multiply: Function
+    gemm: Function
 
 
 @dataclass(frozen=True)
@@ -40,23 +40,23 @@ class _Convolution(Template):
     path = "kernels/arm_dsp/convolution.c.j2"
     window: Window
     pixel_bytes: int
-    strip: ColumnBuffer
+    buffer: ColumnBuffer
     batch: int
-    gather: Function
-    multiply: Function
+    im2col: Function
+    gemm: Function
 
 
-def direct(window: Window, dtype: str, pixel_bytes: int, product: MatrixProduct) -> Kernel:
-    """`pixel_bytes` is from one output pixel to the next."""
+def direct(window: Window, dtype: str, pixel_bytes: int, gemm: Gemm) -> Kernel:
+    """For windows that are contiguous in the input. `pixel_bytes` is the distance between output pixels."""
     window = in_bytes(window, dtype)
-    entry = Function.of("dense", _Direct(window, pixel_bytes, joins_rows(window), product.function))
-    kernel = windowed_kernel(entry, window, product.stream, padding_row(window, 0), pointers=product.stack_words)
-    return replace(kernel, pixels=product.pixels if joins_rows(window) else 1)
+    entry = Function.of("dense", _Direct(window, pixel_bytes, joins_rows(window), gemm.function))
+    kernel = windowed_kernel(entry, window, gemm.stream, padding_row(window, 0), pointers=gemm.stack_words)
+    return replace(kernel, pixels=gemm.pixels if joins_rows(window) else 1)
 
 
-def through(strip: ColumnBuffer, zero_point: int, batch: int, pixel_bytes: int, product: MatrixProduct) -> Kernel:
-    window = in_bytes(strip.window, strip.dtype)
-    template = _Convolution(window, pixel_bytes, strip, batch, strip.gather(zero_point), product.function)
+def through_im2col(buffer: ColumnBuffer, zero_point: int, batch: int, pixel_bytes: int, gemm: Gemm) -> Kernel:
+    window = in_bytes(buffer.window, buffer.dtype)
+    template = _Convolution(window, pixel_bytes, buffer, batch, buffer.function(zero_point), gemm.function)
     entry, padding = Function.of("convolution", template), padding_row(window, zero_point)
-    kernel = windowed_kernel(entry, window, product.stream, padding, pointers=product.stack_words)
-    return replace(kernel, scratch_bytes=strip.bytes_for(batch), pixels=1 if strip.shared else product.pixels)
+    kernel = windowed_kernel(entry, window, gemm.stream, padding, pointers=gemm.stack_words)
+    return replace(kernel, scratch_bytes=buffer.bytes_for(batch), pixels=1 if buffer.shared else gemm.pixels)

@@ -1,4 +1,4 @@
-"""Depthwise layers that sum a run of outputs along the row in registers, and skip the columns of padding."""
+"""Depthwise layers that accumulate a run of outputs along the row in registers, and skip the columns of padding."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,9 +11,9 @@ from microkiln.templates import Template
 
 @dataclass(frozen=True)
 class Run:
-    """Outputs side by side, as if they were the first of the row."""
+    """Neighbouring outputs that are accumulated together. Columns count from the start of the first one's window."""
 
-    insides: tuple[range, ...]  # each one's taps that are not padding
+    insides: tuple[range, ...]  # for each output, its taps that are not padding
     stride: int
 
     @property
@@ -24,7 +24,7 @@ class Run:
 @dataclass(frozen=True)
 class _Rows(Template):
     path = "kernels/arm_dsp/depthwise_run.c.j2"
-    window: Window  # in bytes
+    window: Window  # with its depth in bytes
     length: int
     stretches: tuple[tuple[Stretch, Function], ...]
 
