@@ -48,7 +48,7 @@ def _log(case: "CaseResult") -> None:
 @json_option
 def cache(clear: bool, as_json: bool) -> None:
     """Show or clear the cache of builds."""
-    from microkiln.workflows.caches import describe_cache
+    from microkiln.workflows.files.caches import describe_cache
 
     facts = describe_cache(clear=clear)
     if as_json:

@@ -33,10 +33,10 @@ from microkiln.workflows.building import build
 from microkiln.workflows.compiling.engine import CompileEngine
 from microkiln.workflows.conformance.check import check_backend
 from microkiln.workflows.describe import inspect, list_boards
-from microkiln.workflows.estimates.sweep import estimate
 from microkiln.workflows.extensions import Extension, load_extensions
 from microkiln.workflows.projects import compile
 from microkiln.workflows.run import run
+from microkiln.workflows.sweep import estimate
 
 __all__ = [
     "Axis",

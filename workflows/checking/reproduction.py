@@ -16,7 +16,7 @@ from microkiln.compiler.project.tflite.builtins import as_builtin
 from microkiln.compiler.project.tflite.flatbuffer import serialize
 from microkiln.compiler.reference import evaluate
 from microkiln.templates import Template
-from microkiln.workflows.caches import keep_reproduction
+from microkiln.workflows.files.caches import keep_reproduction
 from microkiln.workflows.files.saving import as_npz, save
 from microkiln.workflows.options import RunOptions
 from microkiln.workflows.options.spec import specs_of

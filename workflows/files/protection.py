@@ -11,7 +11,7 @@ from microkiln.compiler.frontends import c_array
 from microkiln.compiler.project.manifest import MANIFEST
 from microkiln.errors import Refusal
 from microkiln.simulator.building.files import Identity, identity
-from microkiln.workflows.caches import REPRODUCTION_FILES, mark_used
+from microkiln.workflows.files.caches import REPRODUCTION_FILES, mark_used
 from microkiln.workflows.files.inputs import Inputs, paths_in
 from microkiln.workflows.files.saving import is_stream
 from microkiln.workflows.options import ALL_OPTIONS

@@ -15,7 +15,7 @@ from microkiln.compiler.project.kinds import KINDS
 from microkiln.errors import Refusal
 from microkiln.simulator.building.cache import BuildCache, cache_folder
 from microkiln.simulator.building.toolchain import Toolchain
-from microkiln.workflows.caches import describe_cache, keep_reproduction
+from microkiln.workflows.files.caches import describe_cache, keep_reproduction
 from microkiln.workflows.files.protection import protect_inputs
 from microkiln.workflows.files.saving import save
 from microkiln.workflows.suites.lock import Record, read_lock, update_lock
