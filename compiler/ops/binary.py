@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -52,6 +52,8 @@ class Elementwise(Operator):
 @dataclass(frozen=True)
 class Binary(Elementwise):
     arity = 2
+    # The values of an integer second input that end the run, since they have no result.
+    refuses: ClassVar[Literal["zero", "negative"] | None] = None
 
     def check_types(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         require_alike(roles(inputs, outputs), self.dtypes)

@@ -24,6 +24,7 @@ class Div(Arithmetic):
     """
 
     name = "DIV"
+    refuses = "zero"
 
     def check_scales(self, inputs: Sequence[Tensor], output: Tensor) -> None:
         require(inputs[1].scale, "its divisor has the scale 0")
@@ -51,6 +52,7 @@ class Div(Arithmetic):
 class FloorDiv(Binary):
     name = "FLOOR_DIV"
     dtypes = PLAIN
+    refuses = "zero"
 
     def combine(self, node: Node, values: Sequence[Array]) -> Array:
         _require_divisors(node, values[1])
@@ -66,6 +68,7 @@ class FloorMod(Binary):
     name = "FLOOR_MOD"
     dtypes = PLAIN
     is_exact = True
+    refuses = "zero"
 
     def combine(self, node: Node, values: Sequence[Array]) -> Array:
         _require_divisors(node, values[1])
@@ -77,6 +80,7 @@ class FloorMod(Binary):
 class Pow(Binary):
     name = "POW"
     dtypes = ("float32", "int32")
+    refuses = "negative"
 
     def combine(self, node: Node, values: Sequence[Array]) -> Array:
         is_float = node.output.type.dtype == "float32"

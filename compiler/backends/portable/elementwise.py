@@ -10,8 +10,8 @@ from microkiln.compiler.interface.kernel import Function, Kernel, natural_rows
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.ops.binary import Aligned, Arithmetic, Prelu
-from microkiln.compiler.ops.division import Div, FloorDiv, FloorMod, Pow
+from microkiln.compiler.ops.binary import Aligned, Arithmetic, Binary, Prelu
+from microkiln.compiler.ops.division import Div
 from microkiln.compiler.ops.fixed_point import Multipliers
 from microkiln.compiler.ops.functions import Gelu
 from microkiln.compiler.ops.logic import Comparison
@@ -29,6 +29,7 @@ class _Formula(Template):
     output: Tensor
     bounds: tuple[float, float]  # of its activation
     ends: tuple[float, float]  # of the output's type
+    routines: maths.Routines
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class _Elementwise(Template):
     loops: tuple[Loop, ...]
     operands: tuple[Operand, ...]
     formula: Function
-    refused: tuple[int, ...]  # the last operand's value that ends the run, if it can; for POW, all below that
+    refused: tuple[str, int] | None  # a comparison with the last operand, which ends the run if it holds
 
 
 def lower(region: Region) -> Kernel:
@@ -77,13 +78,13 @@ def lower(region: Region) -> Kernel:
     return Kernel(entry, walks, rows, stack_bytes=stack_bytes, returns_status=bool(refused), in_place=True)
 
 
-def _refused(node: Node) -> tuple[int, ...]:
+def _refused(node: Node) -> tuple[str, int] | None:
     op, last = node.op, node.inputs[-1]
-    if not isinstance(op, Div | FloorDiv | FloorMod | Pow) or last.type.dtype == "float32":
-        return ()
+    if not (isinstance(op, Binary) and op.refuses) or last.type.dtype == "float32":
+        return None
     zero = last.zero_point if is_quantized(last) else 0
-    is_safe = last.is_constant and (last.values >= zero if isinstance(op, Pow) else last.values != zero).all()
-    return () if is_safe else (zero,)
+    is_safe = last.is_constant and (last.values != zero if op.refuses == "zero" else last.values >= zero).all()
+    return None if is_safe else ("==" if op.refuses == "zero" else "<", zero)
 
 
 def _formula(node: Node) -> Function:
@@ -93,7 +94,8 @@ def _formula(node: Node) -> Function:
     if output.type.dtype == "float32" and name in maths.NAMES:
         return maths.routine("approximate_gelu" if op == Gelu(approximate=True) else name)
     bounds = real_range(activation_of(op))
-    template = _scaled(node) or _Formula(op, node.inputs, output, bounds, ends(output.type.dtype))
+    routines = maths.routines_in(_Formula.path)
+    template = _scaled(node) or _Formula(op, node.inputs, output, bounds, ends(output.type.dtype), routines)
     return Function.of(f"{name}_formula", template)
 
 

@@ -3,8 +3,10 @@
 The float routines keep infinities, NaN and denormal numbers as C's own do. Each is in templates/kernels/c/maths/.
 """
 
+import re
 from dataclasses import dataclass
 from functools import cache
+from importlib.resources import files
 
 from microkiln.compiler.interface.kernel import Function
 from microkiln.compiler.ops.fixed_point import FRACTION_BITS
@@ -84,6 +86,13 @@ def routine(name: str) -> Function:
 def routines(*names: str) -> Routines:
     """For a template that chooses among them. Only those that it prints are emitted."""
     return tuple((name, routine(name)) for name in names)
+
+
+@cache
+def routines_in(path: str) -> Routines:
+    """Those that the template file calls as `use.name`."""
+    source = files("microkiln.templates").joinpath(path).read_text("utf-8")
+    return routines(*dict.fromkeys(re.findall(r"\buse\.(\w+)", source)))
 
 
 def scale(rounding: Rounding = "twice") -> Function:

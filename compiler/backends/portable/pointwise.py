@@ -16,7 +16,7 @@ from microkiln.compiler.ops.functions import ROOT_BITS, RealFunction, Root, Rsqr
 from microkiln.compiler.ops.pointwise import Dequantize, LeakyRelu, Pointwise, Quantize, Rescaling, is_per_channel
 from microkiln.compiler.ops.quantized import OutputStage, is_quantized
 from microkiln.compiler.ops.splines import HEIGHT_BITS
-from microkiln.templates import Template
+from microkiln.templates import Template, no_formula
 
 
 @dataclass(frozen=True)
@@ -119,10 +119,11 @@ def lower(region: Region) -> Kernel:
         template = _Root(*each, stage, routine(helper), scale())
     elif isinstance(op, RealFunction):
         template, constants["samples"] = _Sampled(*each, routine("interpolate")), op.samples(node).astype(np.int16)
-    else:
-        assert isinstance(op, Rescaling)
+    elif isinstance(op, Rescaling):
         leak = op.leak_stage(node).multipliers if isinstance(op, LeakyRelu) else None
         template = _Rescale(*each, op, op.output_stage(node), leak, scale(op.rounding_of()))
+    else:
+        no_formula(__name__, op.name, data.type.dtype)
     entry, walks = Function.of(op.name.lower(), template), (RowWalk.in_step(data, rows),)
     return Kernel(entry, walks, rows, constants, returns_status=isinstance(op, Root), in_place=True)
 

@@ -11,10 +11,10 @@ from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Operator
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops.fixed_point import Multipliers
-from microkiln.compiler.ops.normalization import LEAST_NORM, LogSoftmax
+from microkiln.compiler.ops.normalization import LEAST_NORM, L2Normalization, LogSoftmax
 from microkiln.compiler.ops.quantized import OutputStage, is_quantized
 from microkiln.compiler.ops.softmax import Sharing, Softmax, int16_tables
-from microkiln.templates import Template
+from microkiln.templates import Template, no_formula
 
 
 @dataclass(frozen=True)
@@ -89,8 +89,10 @@ def lower(region: Region) -> Kernel:
     elif isinstance(op, LogSoftmax):
         terms = constants["exponentials"] = op.terms(node).astype(np.int32)
         template = _LogSoftmax(*each, len(terms), op.scaling(node), scale(), routine("fixed_log"))
-    else:
+    elif isinstance(op, L2Normalization):
         template = _L2Normalization(*each, OutputStage.of([1], output), scale(), routine("inverse_root"))
+    else:
+        no_formula(__name__, op.name, data.type.dtype)
     return Kernel(
         Function.of(op.name.lower(), template), (RowWalk.in_step(data, rows),), rows, constants, in_place=True
     )

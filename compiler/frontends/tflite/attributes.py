@@ -26,7 +26,7 @@ def with_inputs(op: Operator, entry: Entry, options: Any = None) -> Converted:
 def read_builtin(row: Builtin, entry: Entry, complete: Completion = with_inputs) -> list[Node]:
     options, outputs = _options(row, entry), tuple(entry.outputs)
     places = enumerate(row.inputs, row.op.arity or 0)
-    attributes = {name: _from_input(name, entry, index) for index, name in places}
+    attributes: dict[str, Any] = {name: _from_input(name, entry, index) for index, name in places}
     attributes |= {name: _from_options(each, options) for name, each in row.fields.items() if options}
     attributes.pop("padding", None)  # SAME depends on the inputs, so the completion works it out
     is_tanh = attributes.get("activation") == tflite.ActivationFunctionType.TANH
