@@ -92,6 +92,7 @@ class Sketch:
 def _retyped(node: Node, dtype: str) -> Node:
     """An int8 node's counterpart in int16, uint8 or float32, over about the same real values."""
     if dtype == "int8":
+        verify_node(node)
         return node
     weights, bias = node.inputs[1:] if isinstance(node.op, Weighted) else (None, None)
 

@@ -1,21 +1,22 @@
-"""A way to draw each operator, in int8 where it has that type."""
+"""A way to draw each operator, in int8 where it has that type.
+
+An operator of a usual family is drawn as its family is, with attributes drawn by their types.
+"""
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import MISSING, fields, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from microkiln.compiler import ops
 from microkiln.compiler.ir.graph import Node, Operator
 from microkiln.compiler.ir.tensor import Shape, Tensor, TensorType
-from microkiln.compiler.ops import binary, division, functions, logic, reductions, sums
-from microkiln.compiler.ops.lookup import Lookup
-from microkiln.compiler.ops.matmul import BatchMatmul
-from microkiln.compiler.ops.normalization import L2Normalization, LogSoftmax
-from microkiln.compiler.ops.rearrange import Transpose
 from microkiln.workflows.conformance.layers import ACTIVATIONS, RandomLayers
+
+_CHOICES: dict[Any, tuple[float, ...]] = {bool: (False, True), int: (1, 2, 3), float: (0.125, 0.25, 1.5, -0.25)}
 
 
 def _data(random: RandomLayers) -> Tensor:
@@ -27,6 +28,16 @@ def _node(random: RandomLayers, op: Operator, *inputs: Tensor, like: Tensor | No
     """The output has the scale and zero point of `like`, or else its own."""
     scale, zero_point = (like.scale, like.zero_point) if like else (None, None)
     return Node(op, inputs, (random.tensor(op.output_shapes(inputs)[0], scale, zero_point),))
+
+
+def _with_attributes(kind: type[Operator], random: RandomLayers, **given: Any) -> Any:
+    """A draw may be one that the operator refuses. An attribute of another type keeps its default."""
+    for field in (field for field in fields(kind) if field.name not in given and not field.kw_only):
+        if field.name == "activation" and kind.fuses_activation:
+            given[field.name] = random.pick(*ACTIVATIONS)
+        elif choices := _CHOICES.get(field.type):
+            given[field.name] = random.pick(*choices, *{field.default}.difference([MISSING], choices))
+    return kind(**given)
 
 
 def _pointwise(op: Operator, random: RandomLayers) -> Node:
@@ -60,9 +71,13 @@ def _unscaled(shape: Shape, dtype: str = "float32") -> Tensor:
     return Tensor("tensor", TensorType(dtype, shape))
 
 
-def _plain(op: Operator, random: RandomLayers) -> Node:
-    shape = _data(random).shape
-    return Node(op, tuple(_unscaled(shape) for _ in range(op.arity or 2)), (_unscaled(shape),))
+def _plain(op: ops.Elementwise | ops.Pointwise, random: RandomLayers) -> Node:
+    shape, dtype = _data(random).shape, _plain_type(op.dtypes)
+    return Node(op, tuple(_unscaled(shape, dtype) for _ in range(op.arity or 2)), (_unscaled(shape, dtype),))
+
+
+def _plain_type(dtypes: tuple[str, ...]) -> str:
+    return "float32" if "float32" in dtypes else dtypes[0]
 
 
 def _root(op: Operator, random: RandomLayers) -> Node:
@@ -87,14 +102,14 @@ def _comparison(op: Operator, random: RandomLayers) -> Node:
     return Node(op, inputs, (_unscaled(op.output_shapes(inputs)[0], "bool"),))
 
 
-def _position(kind: type[reductions.Position], random: RandomLayers) -> Node:
+def _position(kind: type[ops.Position], random: RandomLayers) -> Node:
     data = _data(random)
     op = kind((random.between(0, len(data.shape) - 1),))
     return Node(op, (data,), (_unscaled(op.output_shapes([data])[0], "int32"),))
 
 
 def _matmul(random: RandomLayers) -> Node:
-    op, batch = BatchMatmul(random.pick(False, False, True), random.pick(False, True)), random.between(1, 3)
+    op, batch = ops.BatchMatmul(random.pick(False, False, True), random.pick(False, True)), random.between(1, 3)
     rows, depth, columns = (random.channels() for _ in range(3))
     first, second = (
         random.tensor(op.oriented(*each)) for each in enumerate([(batch, rows, depth), (batch, depth, columns)])
@@ -103,19 +118,20 @@ def _matmul(random: RandomLayers) -> Node:
 
 
 def _lookup(random: RandomLayers) -> Node:
-    return _pointwise(Lookup(tuple(random.generator.integers(-128, 128, 256).tolist())), random)
+    return _pointwise(ops.Lookup(tuple(random.generator.integers(-128, 128, 256).tolist())), random)
 
 
 def _transpose(random: RandomLayers) -> Node:
     data = _data(random)
-    return _node(random, Transpose(tuple(random.generator.permutation(len(data.shape)).tolist())), data, like=data)
+    return _node(random, ops.Transpose(tuple(random.generator.permutation(len(data.shape)).tolist())), data, like=data)
 
 
-def _reduction(kind: type[reductions.Reduction], random: RandomLayers) -> Node:
+def _reduction(kind: type[ops.Reduction], random: RandomLayers) -> Node:
     data = _data(random)
     axes = (1, 2) if len(data.shape) == 4 and random.pick(True, False) else (random.between(0, len(data.shape) - 1),)
-    rescales = issubclass(kind, reductions.Sum) and random.pick(True, False)
-    return _node(random, kind(axes, random.pick(True, False)), data, like=None if rescales else data)
+    rescales = issubclass(kind, ops.Sum) and random.pick(True, False)
+    op = _with_attributes(kind, random, axes=axes, keep_dims=random.pick(True, False))
+    return _node(random, op, data, like=None if rescales else data)
 
 
 def _reshape(random: RandomLayers) -> Node:
@@ -167,47 +183,77 @@ def _transposed(random: RandomLayers) -> Node:
     )
 
 
-_POINTWISE = ops.Abs(), ops.HardSwish(), ops.Quantize(), ops.Relu(), ops.Relu0To1(), ops.Relu6(), ops.ReluN1To1()
-_CURVES = functions.Elu(), functions.Exp(), functions.Gelu(), functions.Log()
-_FLOAT_ONLY = (
-    *(functions.Ceil(), functions.Floor(), functions.Round(), functions.Neg(), functions.Square()),
-    *(functions.Cos(), functions.Sin(), division.FloorDiv(), division.FloorMod(), division.Pow(), sums.AddN()),
-)
-_COMPARISONS = logic.Equal(), logic.NotEqual(), logic.Greater(), logic.GreaterEqual(), logic.Less(), logic.LessEqual()
-_REDUCTIONS = ops.Mean, reductions.Sum, reductions.ReduceMax, reductions.ReduceMin
+def _select(random: RandomLayers) -> Node:
+    data = _data(random)
+    other = random.tensor(data.shape, data.scale, data.zero_point)
+    return _node(random, ops.SelectV2(), _unscaled(data.shape, "bool"), data, other, like=data)
+
+
+def _cast(random: RandomLayers) -> Node:
+    data = _data(random)
+    return Node(ops.Cast(), (data,), (_unscaled(data.shape, random.pick("int32", "float32", "bool")),))
+
+
+def _of_its_family(kind: Any, random: RandomLayers) -> Node:
+    has_int8 = "int8" in kind.dtypes
+    if kind.is_elementwise and not has_int8:
+        return _plain(_with_attributes(kind, random), random)
+    if issubclass(kind, ops.Position):
+        node = _position(kind, random)
+    elif issubclass(kind, ops.Reduction):
+        node = _reduction(kind, random)
+    elif issubclass(kind, ops.Pool):
+        node = random.pool(kind)
+    else:
+        draw = next(draw for family, draw in _FAMILIES.items() if issubclass(kind, family))
+        node = draw(_with_attributes(kind, random), random)
+    if has_int8:
+        return node
+    data, output = (_unscaled(tensor.shape, _plain_type(kind.dtypes)) for tensor in (*node.inputs, node.output))
+    return Node(node.op, (data,), (output,))
+
+
+# The first that an operator belongs to draws it.
+_FAMILIES: dict[type, Callable[[Operator, RandomLayers], Node]] = {
+    ops.Comparison: _comparison,
+    ops.Extremum: _extremum,
+    ops.Binary: _pair,
+    ops.Root: _root,
+    ops.Pointwise: _pointwise,
+    ops.Normalization: _pointwise,
+}
 
 GENERATORS: dict[str, Callable[[RandomLayers], Node]] = {
-    **{op.name: partial(_pointwise, op) for op in (*_POINTWISE, *_CURVES)},
-    **{op.name: partial(_plain, op) for op in _FLOAT_ONLY},
-    **{op.name: partial(_comparison, op) for op in _COMPARISONS},
-    **{op.name: partial(_root, op) for op in (functions.Rsqrt(), functions.Sqrt())},
-    **{op.name: partial(_by_channel, op) for op in (division.Div(), binary.Prelu())},
-    **{kind.name: partial(_reduction, kind) for kind in _REDUCTIONS},
-    **{kind.name: partial(_position, kind) for kind in (reductions.ArgMax, reductions.ArgMin)},
+    **{
+        name: partial(_of_its_family, kind)
+        for name, kind in ops.OPERATORS.items()
+        if issubclass(kind, (*_FAMILIES, ops.Reduction, ops.Pool))
+    },
+    # These belong to no family, or need particular scales or operands.
     "ADD": RandomLayers.add,
-    "AVERAGE_POOL_2D": lambda random: random.pool(ops.AveragePool2D),
+    "ADD_N": partial(_plain, ops.AddN()),
     "BATCH_MATMUL": _matmul,
+    "CAST": _cast,
     "CONCATENATION": _concatenation,
     "CONV_2D": RandomLayers.convolution,
     "DEPTHWISE_CONV_2D": lambda random: random.pick(random.depthwise, random.depthwise_3x3)(),
     "DEQUANTIZE": _dequantize,
+    "DIV": partial(_by_channel, ops.Div()),
     "FULLY_CONNECTED": RandomLayers.dense,
-    "L2_NORMALIZATION": partial(_sigmoid, L2Normalization(), 2**-7, 0),
-    "LEAKY_RELU": lambda random: _pointwise(ops.LeakyRelu(random.pick(0.125, 0.25, 1.5, -0.25)), random),
+    "L2_NORMALIZATION": partial(_sigmoid, ops.L2Normalization(), 2**-7, 0),
+    "LOGICAL_NOT": partial(_plain, ops.LogicalNot()),
     "LOGISTIC": partial(_sigmoid, ops.Logistic(), 2**-8, -128),
-    "LOG_SOFTMAX": partial(_sigmoid, LogSoftmax(), 2**-4, 127),
+    "LOG_SOFTMAX": partial(_sigmoid, ops.LogSoftmax(), 2**-4, 127),
     "LOOKUP": _lookup,
-    "MAXIMUM": partial(_extremum, ops.Maximum()),
-    "MAX_POOL_2D": lambda random: random.pool(ops.MaxPool2D),
-    "MINIMUM": partial(_extremum, ops.Minimum()),
     "MUL": partial(_arithmetic, ops.Mul),
     "PAD": _pad,
+    "PRELU": partial(_by_channel, ops.Prelu()),
     "RESHAPE": _reshape,
     "RESIZE_BILINEAR": partial(_resize, ops.ResizeBilinear),
     "RESIZE_NEAREST_NEIGHBOR": partial(_resize, ops.ResizeNearestNeighbor),
+    "SELECT_V2": _select,
     "SLICE": _slice,
     "SOFTMAX": RandomLayers.softmax,
-    "SQUARED_DIFFERENCE": partial(_pair, binary.SquaredDifference()),
     "SUB": partial(_arithmetic, ops.Sub),
     "TANH": partial(_sigmoid, ops.Tanh(), 2**-7, 0),
     "TRANSPOSE": _transpose,
