@@ -34,9 +34,9 @@ def load(
 ) -> Graph:
     """The verified graph of a path, of a file's bytes, or of a graph. Anything unsupported is refused."""
     graph = read(model, input_shapes=input_shapes, custom_operators=custom_operators)
-    if objections := [_objection(node, node.op) for node in graph.nodes if isinstance(node.op, Opaque)]:
-        count = f"{len(objections)} operator{'s' if len(objections) > 1 else ''}"
-        lines = (line for objection in objections for line in objection)
+    if unsupported := [_explanation(node, node.op) for node in graph.nodes if isinstance(node.op, Opaque)]:
+        count = f"{len(unsupported)} operator{'s' if len(unsupported) > 1 else ''}"
+        lines = (line for each in unsupported for line in each)
         raise Refusal("unsupported-operator", f"{_label(model)}: {count} cannot be compiled:", *lines, _ADVICE)
     try:
         _check_interface(graph)
@@ -78,7 +78,7 @@ def _read(content: bytes, path: Path | None, shapes: Mapping[str, Shape], custom
     return read_tflite(content, name, shapes, custom_operators)
 
 
-def _objection(node: Node, op: Opaque) -> tuple[str, str]:
+def _explanation(node: Node, op: Opaque) -> tuple[str, str]:
     def types(tensors: tuple[Tensor, ...]) -> str:
         return ", ".join(str(tensor.type) for tensor in tensors[:6]) + ", ..." * (len(tensors) > 6) or "nothing"
 

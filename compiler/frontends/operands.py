@@ -22,11 +22,11 @@ class Operands:
         return tensor
 
     def all_inputs(self) -> tuple[Tensor, ...]:
-        """There is at least one."""
+        """Raises InvalidNode if it has none."""
         return tuple(map(self.input, range(len(self.inputs) or 1)))
 
     def require_inputs_read(self, idle: Container[object] = ()) -> None:
-        """After its conversion. An input that nothing has asked for may mean what we do not know."""
+        """Called after the conversion. An input that nothing has asked for may mean what we do not know."""
         for index, tensor in enumerate(self.inputs):
             if tensor and tensor.type.size:
                 require(index in self.read_inputs or index in idle, f"its input {index} is not supported")

@@ -16,7 +16,7 @@ _ENTRY = re.compile(r"\s*(.+?)\s*:\s*\[\s*(\d{1,9}(?:\s*,\s*\d{1,9})*)?\s*,?\s*\
 
 
 def parse_shapes(given: InputShapes | None) -> dict[str, Shape]:
-    """As text, `a:[1,2] b:[3]`."""
+    """Shapes may be given as text, such as `a:[1,2] b:[3]`."""
     if isinstance(given, str):
         if _ENTRY.sub("", given).strip():
             raise Refusal("usage", f'cannot read the input shapes {given!r}; write them as "a:[1,96,96,3] b:[1,10]"')

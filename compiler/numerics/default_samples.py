@@ -31,12 +31,12 @@ _TEXTURES = (
     Texture(amplitude=4, smoothness=0.5),
     Texture(amplitude=1 / 64),
 )
-_CANDIDATES, _MOST_CANDIDATES = 20, 64  # the second for a model that takes few of the first ones
-_MOST_STEPS, _FILLING_WORK = 512, 2**27  # to fill a model's state
+_CANDIDATES, _MOST_CANDIDATES = 20, 64  # more are tried if the model refuses most of the first ones
+_MOST_STEPS, _FILLING_WORK = 512, 2**27  # limits on the runs that fill a model's state
 _BLENDS = 4
-_WORK = 2**25  # of the reference, in values and in sixteenths of a multiplication, that the search may take
-_MAX_NESTED_WORK = 2**32  # past which the reference of loops within loops might never end
-_EDGE = 2**-8  # of a float's range, within which it counts as saturated
+_WORK = 2**25  # what the search may cost the reference, in the units of `_work`
+_MAX_NESTED_WORK = 2**32  # with more, the reference of nested loops might never end
+_EDGE = 2**-8  # a float this close to a bound of its range counts as saturated
 
 Sample = list[Array]
 
@@ -45,11 +45,11 @@ Sample = list[Array]
 class _Candidate:
     texture: Sequence[Texture]  # for each input
     inputs: Sample
-    finite: float  # the share of its values that are; below 0 if the model refuses it
+    finite: float  # the share of computed values that are finite, or below 0 if the model refuses the sample
     coverage: Sequence[Array]  # masks of what it exercises
     outputs: Sequence[Array]
     liveliness: float  # the share of its outputs' values that are unsaturated
-    reached: frozenset[Node] = frozenset()  # among them those of branches and loops
+    reached: frozenset[Node] = frozenset()  # the nodes that ran, also in branches and loops
 
 
 def can_evaluate(graph: Graph) -> bool:
@@ -58,7 +58,7 @@ def can_evaluate(graph: Graph) -> bool:
 
 
 def default_samples(graph: Graph, seed: int) -> Iterator[Sample]:
-    """Endlessly. The best come first, and the later ones are of their kinds."""
+    """An endless series. The best samples come first, and later ones have the same textures."""
     generator = np.random.default_rng(seed)
     if graph.has_reference and can_evaluate(graph):
         chosen = _chosen(_candidates(graph, generator))
@@ -182,7 +182,7 @@ def _difference(one: _Candidate, other: _Candidate) -> float:
 
 
 def _chosen(candidates: Sequence[_Candidate]) -> list[_Candidate]:
-    """One by one, whichever adds most to those before it. Only the most finite are taken."""
+    """Greedily takes whichever adds most coverage, from the candidates with the most finite values."""
     best = max(each.finite for each in candidates)
     left = [each for each in candidates if each.finite >= (best if best == 1 else best - 0.1)]
     chosen, seen = list[_Candidate](), [np.zeros_like(each) for each in left[0].coverage]

@@ -19,7 +19,7 @@ class Texture:
     """A kind of noise. The default is white, and fills an integer's range or is a standard normal float."""
 
     amplitude: float = 1
-    offset: float = 0  # from the real value 0, in amplitudes. From 1 up, every value is positive
+    offset: float = 0  # the distance from the real value 0, in amplitudes. From 1 up, every value is positive
     smoothness: float = 0  # the share of it that varies slowly along each axis, as pictures and spectra do
 
     @classmethod

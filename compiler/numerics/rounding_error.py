@@ -20,9 +20,9 @@ from microkiln.compiler.ops.quantized import Rounded, activated, activation_of, 
 from microkiln.compiler.reference import Evaluator, by_reference
 
 UNIT = 2.0**-24  # the relative error of one rounding to float32
-_EXAGGERATION = 2  # of every error, so that a trial crosses each threshold that real rounding could
-_TIE = 2**-11  # of a result
-_DEVIATIONS = 5  # of a hybrid layer's error
+_EXAGGERATION = 2  # multiplies every error, so that a trial crosses each threshold that real rounding could
+_TIE = 2**-11  # a result this close to half-way, relative to its size, may be rounded either way
+_DEVIATIONS = 5  # how many standard deviations a hybrid layer's error may reach
 
 _ONNX_HYBRIDS = ("MatMulInteger", "ConvInteger", "DynamicQuantize")
 
@@ -144,13 +144,13 @@ class Perturbed:
         return np.asarray(values + signs * errors, np.float32)
 
     def _in_8_bits(self, node: Node, data: Array) -> Array:
-        """With a step near the runtime's own, so that equal values still get equal errors."""
+        """Rounds the data with a step near the runtime's own, so that equal values still get equal errors."""
         step = _input_step(node, data) * (1 + self._sign * self._generator.uniform(-0.15, 0.15))
         errors = np.rint(data / step) * step - data if 0 < step < np.inf else 0
         return np.asarray(data + _EXAGGERATION * errors, np.float32)
 
     def _with_other_weights(self, node: Node, rounds_input: bool) -> Node:
-        """A relative error in each weight stands for the error of the sums, at every step of the sequence."""
+        """A relative error in each weight stands for the accumulators' error, at every step of the sequence."""
 
         def moved(weights: Tensor) -> Tensor:
             reals = weights.values * (gate_scales(weights)[:, None, None] if is_quantized(weights) else 1)

@@ -12,8 +12,8 @@ from microkiln.compiler.numerics.rounding_error import UNIT, is_float, is_hybrid
 
 Arithmetic = Literal["integer", "float", "hybrid"]
 
-TRIALS = 64  # of the perturbed reference, before a difference counts as wrong
-_MARGIN = 1.5  # times the largest difference in those trials
+TRIALS = 64  # runs of the perturbed reference before a difference counts as wrong
+_MARGIN = 1.5  # the tolerance is this many times the largest difference in those trials
 _OWN_ERROR = 8 * UNIT
 FLUSHED = 2.0**-120  # Helium takes denormal numbers for 0
 
@@ -42,7 +42,7 @@ class Uncertainty:
     """The tensors that rounding can move."""
 
     inexact: frozenset[Tensor]
-    # Floats that were rounded to integers, of which a later layer weighs many. No trial moves just the same ones.
+    # These come of weighing many integers that were rounded from floats. No trial flips just the same roundings.
     chaotic: frozenset[Tensor]
 
     @classmethod
@@ -65,7 +65,7 @@ class Uncertainty:
 
 
 class Tolerance:
-    """Of each value of an array. It starts at the last bits of the value itself, and widens with each trial."""
+    """How far each value of an array may be off. It starts at the value's last bits, and widens with each trial."""
 
     def __init__(self, right: Array, is_inexact: bool, is_chaotic: bool = False) -> None:
         self._right, self._is_chaotic, self._spread = right, is_chaotic, np.zeros(right.shape)

@@ -61,12 +61,12 @@ class Binary(Elementwise):
             self.check_scales(inputs, outputs[0])
 
     def check_scales(self, inputs: Sequence[Tensor], output: Tensor) -> None:
-        """Raises InvalidNode for those that `combine` cannot take."""
+        """Raises InvalidNode for scales that `combine` cannot take."""
 
 
 @dataclass(frozen=True)
 class Extremum(Binary):
-    """Of the stored values, whatever their scales, as in TensorFlow Lite. If either is NaN it is the second."""
+    """Compares stored values whatever their scales, as TensorFlow Lite does. If either is NaN it gives the second."""
 
     selects_values = True
     is_exact = True
@@ -154,7 +154,7 @@ class Aligned(Arithmetic):
 
 @dataclass(frozen=True)
 class Additive(Aligned):
-    sign: ClassVar[int]  # of the second operand
+    sign: ClassVar[int]  # what the second operand is multiplied by
     fuses_activation = True
 
     def extra_bits(self, output: Tensor) -> int:
@@ -173,8 +173,8 @@ class Additive(Aligned):
     def combine(self, node: Node, values: Sequence[Array]) -> Array:
         if not is_quantized(node.output):
             return activated(self.activation, values[0] + self.sign * values[1])
-        sums = self.terms(node, 0, values[0]) + self.sign * self.terms(node, 1, values[1])
-        return self.output_stage(node).apply(sums)
+        accumulators = self.terms(node, 0, values[0]) + self.sign * self.terms(node, 1, values[1])
+        return self.output_stage(node).apply(accumulators)
 
     def float_error(self, node: Node, values: Sequence[Array], magnitudes: Sequence[Array]) -> Sequence[Array]:
         return [2 * magnitudes[0]]
@@ -231,7 +231,7 @@ class Prelu(Binary, Rounded):
             require_room(self._factors(inputs, output), np.cumprod([largest_magnitude(each) for each in inputs]))
 
     def stages(self, node: Node) -> tuple[OutputStage, ...]:
-        """For the values from 0 up, and for the products of the others."""
+        """The first requantises the values from 0 up, and the second the negative ones times their slopes."""
         factors = self._factors(node.inputs, node.output)
         return tuple(OutputStage.of([factor], node.output, rounding=self.rounding_of()) for factor in factors)
 

@@ -17,7 +17,7 @@ def require(condition: object, reason: str) -> None:
 
 
 def require_data(condition: object, node: Node, reason: str) -> None:
-    """Where generated code returns MICROKILN_E_DATA."""
+    """Fails in the reference where the generated code would return MICROKILN_E_DATA."""
     if not condition:
         raise CheckFailed("bad-data", f"{describe_node(node)}: {reason}")
 
@@ -29,7 +29,7 @@ def require_dtype(tensor: Tensor, role: str, dtypes: tuple[str, ...]) -> None:
 
 
 def require_quantized(tensor: Tensor, role: str, dtypes: tuple[str, ...] = QUANTIZED) -> None:
-    """An activation: one positive scale and one zero point."""
+    """It must have one positive scale and one zero point, as an activation tensor does."""
     require_dtype(tensor, role, dtypes)
     require(tensor.type.quantization, f"its {role} has no scale and zero point")
     require(len(tensor.quantization.scales) == 1, f"its {role} has a scale per channel")
@@ -41,7 +41,7 @@ def require_quantized(tensor: Tensor, role: str, dtypes: tuple[str, ...] = QUANT
 
 
 def require_alike(tensors: Mapping[str, Tensor], dtypes: tuple[str, ...] = QUANTIZED) -> None:
-    """Activations of one type, by their roles. Arithmetic on int16 is defined only for the zero point 0."""
+    """All must have one type. The keys are their roles. Arithmetic on int16 is defined only for the zero point 0."""
     for role, tensor in tensors.items():
         if is_quantized(tensor):
             require_quantized(tensor, role, dtypes)
@@ -53,7 +53,7 @@ def require_alike(tensors: Mapping[str, Tensor], dtypes: tuple[str, ...] = QUANT
 
 
 def require_one_dtype(tensors: Mapping[str, Tensor], dtypes: tuple[str, ...]) -> None:
-    """For the operators that work on stored values, and so need no scale."""
+    """Checks the types alone, for operators that work on stored values and so need no scale."""
     for role, tensor in tensors.items():
         require_dtype(tensor, role, dtypes)
     found = dict.fromkeys(tensor.type.dtype for tensor in tensors.values())
@@ -61,7 +61,7 @@ def require_one_dtype(tensors: Mapping[str, Tensor], dtypes: tuple[str, ...]) ->
 
 
 def require_range(output: Tensor, fraction_bits: int, zero_point: int) -> None:
-    """For the operators whose arithmetic fixes the output's scale."""
+    """Checks the output's scale and zero point, where the operator's arithmetic fixes them."""
     require(
         output.zero_point == zero_point and abs(output.scale * 2**fraction_bits - 1) <= 0.001,
         f"its output must have the scale 1/{2**fraction_bits} and the zero point {zero_point}",
@@ -73,8 +73,10 @@ def require_factor(factor: float, bits: int = 29) -> None:
 
 
 def require_room(factors: Sequence[float] | Array | float, largest: Array | float, bits: int = 32) -> None:
-    """For an operator that rounds once, which may lose nothing of sums up to `largest`, held in that many bits."""
+    """To round once, accumulators up to `largest` must fit that many bits, and stay in range when they are scaled."""
     scaled = np.multiply(factors, largest)
     require(np.max(factors) < 2**22, "its scales give an output multiplier outside 0 to 2^22")
-    require(np.max(largest) < 2 ** (bits - 1) and np.max(scaled) < 2**29, f"its sums could overflow {bits} bits")
+    require(
+        np.max(largest) < 2 ** (bits - 1) and np.max(scaled) < 2**29, f"its accumulators could overflow {bits} bits"
+    )
     require(np.all(np.greater_equal(factors, 2**-32) | (scaled < 0.5)), "its scales give a multiplier below 2^-32")

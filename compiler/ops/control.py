@@ -14,8 +14,8 @@ from microkiln.compiler.reference import Evaluator, by_reference
 from microkiln.compiler.reference import evaluate as evaluate_graph
 from microkiln.errors import CheckFailed
 
-MAX_STEPS = 65_536  # past which a loop ends the run with an error
-_MAX_FORESEEN = 2**18  # nodes that are looked at to count a loop's steps
+MAX_STEPS = 65_536  # a loop that takes more ends the run with an error
+_MAX_FORESEEN = 2**18  # the most nodes that are evaluated to count a loop's steps
 
 _known_steps: WeakKeyDictionary[Node, int | None] = WeakKeyDictionary()
 
@@ -34,7 +34,7 @@ class Control(Operator):
 
     @abstractmethod
     def run(self, node: Node, values: Sequence[Array], evaluator: Evaluator) -> tuple[Array, ...]:
-        """With that evaluator for the nodes of its graphs."""
+        """Like `evaluate`, but the evaluator computes the nodes of its subgraphs."""
 
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
         return self.run(node, values, by_reference)
@@ -109,7 +109,7 @@ class While(Control):
         raise CheckFailed("bad-data", f"a loop goes past its bound of {MAX_STEPS:,} steps")
 
     def steps(self, node: Node) -> int | None:
-        """How often the body runs, if that soon follows from constants."""
+        """How often the body runs, if that can be worked out quickly from constants."""
         if node not in _known_steps:
             _known_steps[node] = self._count_steps(node)
         return _known_steps[node]
@@ -125,7 +125,7 @@ class While(Control):
         return None
 
     def macs(self, node: Node) -> int:
-        """Of one step, where their number depends on the data."""
+        """Counts one step, if the number of steps depends on the data."""
         return (self.steps(node) or 1) * sum(inner.op.macs(inner) for inner in self.body.nodes)
 
     def work(self, node: Node) -> int:

@@ -34,7 +34,7 @@ from microkiln.compiler.ops.quantized import (
 )
 from microkiln.compiler.ops.window import Axis, Padding, Pair, Window
 
-# By the data's type: those of the weights, and those of the bias. The sums have the bias's type.
+# For each type of data, the types that the weights and the bias may have. Accumulators have the bias's type.
 _OPERAND_TYPES = {
     "int8": (("int8",), ("int32",)),
     "uint8": (("uint8",), ("int32",)),
@@ -53,7 +53,7 @@ class Weighted(Rounded):
     channel_axis: ClassVar[int]  # of the weights
 
     activation: Activation = "none"
-    # ONNX's bias may lie between two sums. This is the rest of each channel's, in `FRACTION_BITS`.
+    # An ONNX bias need not be a whole number of the accumulator's steps. These are the fractions, in `FRACTION_BITS`.
     bias_fractions: tuple[int, ...] = field(default=(), kw_only=True)
 
     @abstractmethod
@@ -61,10 +61,10 @@ class Weighted(Rounded):
 
     @abstractmethod
     def arranged(self, weights: Array) -> Array:
-        """A view of them as those of a grouped convolution: [output channel, row, column, channel in its group]."""
+        """The weights, viewed as a grouped convolution's: [output channel, row, column, channel in its group]."""
 
     def filters(self, weights: Tensor) -> Array:
-        """Constant weights, `arranged`."""
+        """The values of constant weights, in the layout of `arranged`."""
         return self.arranged(weights.values)
 
     @property
@@ -102,7 +102,7 @@ class Weighted(Rounded):
             self._check_room(inputs, outputs[0])
         elif bias.type.dtype == "int64":
             largest = np.abs(bias.values.astype(float)).max() if bias.is_constant else 0
-            require(largest + weights.type.size // channels * 2**23 < 2**47, "its sums could overflow 48 bits")
+            require(largest + weights.type.size // channels * 2**23 < 2**47, "its accumulators could overflow 48 bits")
 
     def _check_room(self, inputs: Sequence[Tensor], output: Tensor) -> None:
         data, weights, bias = inputs
@@ -149,35 +149,35 @@ class Weighted(Rounded):
     @np.errstate(all="ignore")
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
         data, weights, _ = node.inputs
-        # float64 holds integer sums exactly, and multiplies much faster than int64.
+        # float64 holds integer accumulators exactly, and multiplies much faster than int64.
         pixels, filters = (
             array.astype(np.float64) - (tensor.zero_point if is_quantized(tensor) else 0)
             for array, tensor in zip(values, (data, weights), strict=False)
         )
-        sums = self._sums(self.window(node.inputs), pixels, self.arranged(filters))
+        accumulators = self._accumulate(self.window(node.inputs), pixels, self.arranged(filters))
         if is_quantized(data):
-            results = self.output_stage(node).apply(sums.astype(np.int64) + values[2].ravel())
+            results = self.output_stage(node).apply(accumulators.astype(np.int64) + values[2].ravel())
         else:
-            sums *= weights.quantization.scales if is_quantized(weights) else 1
-            results = activated(self.activation, (sums + values[2].ravel()).astype(np.float32))
+            accumulators *= weights.quantization.scales if is_quantized(weights) else 1
+            results = activated(self.activation, (accumulators + values[2].ravel()).astype(np.float32))
         return (results.reshape(node.output.shape),)
 
-    def _sums(self, window: Window, values: Array, filters: Array) -> Array:
-        """By output pixel and channel."""
+    def _accumulate(self, window: Window, values: Array, filters: Array) -> Array:
+        """The accumulators, as [output pixel, channel]."""
         channels, *_, depth = filters.shape
         groups = window.depth // depth
         data = np.zeros((window.batches, window.rows.size, window.columns.size, window.depth))
         filled = data[:, :: self.spread[0], :: self.spread[1]]
         filled[:] = values.reshape(filled.shape)
         grouped = filters.reshape(groups, channels // groups, *filters.shape[1:])
-        sums = np.zeros((window.output_rows * window.columns.outputs, groups, channels // groups))
+        accumulators = np.zeros((window.output_rows * window.columns.outputs, groups, channels // groups))
         for row, column, seen in window.taps(data, 0):
             weights, pixels = grouped[:, :, row, column], seen.reshape(-1, groups, depth)
             if depth == 1:
-                sums += pixels * weights[:, :, 0]
+                accumulators += pixels * weights[:, :, 0]
             else:
-                sums += (pixels.swapaxes(0, 1) @ weights.swapaxes(1, 2)).swapaxes(0, 1)
-        return sums.reshape(-1, channels)
+                accumulators += (pixels.swapaxes(0, 1) @ weights.swapaxes(1, 2)).swapaxes(0, 1)
+        return accumulators.reshape(-1, channels)
 
     def macs(self, node: Node) -> int:
         weights = node.inputs[1]
@@ -240,7 +240,7 @@ class DepthwiseConv2D(Convolution):
 
     def check_types(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         super().check_types(inputs, outputs)
-        data, _, bias = inputs  # nothing defines its 32-bit sums of int16 values
+        data, _, bias = inputs  # no runtime defines int16 with 32-bit accumulators
         require(data.type.dtype != "int16" or bias.type.dtype == "int64", "with an int16 input its bias must be int64")
 
     def arranged(self, weights: Array) -> Array:
@@ -277,5 +277,5 @@ class FullyConnected(Weighted):
         return weights[:, None, None, :]
 
     def rounding(self, node: Node) -> Rounding:
-        """LiteRT defines uint8."""
+        """uint8 follows LiteRT, which rounds once there."""
         return "once" if node.output.type.dtype == "uint8" and not self.rounds_once else super().rounding(node)

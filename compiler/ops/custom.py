@@ -21,8 +21,8 @@ class Custom(Operator):
     has_reference = False
 
     code: str  # its name in the model file
-    shapes: tuple[Shape, ...]  # of its outputs
-    options: str = ""  # in hexadecimal
+    shapes: tuple[Shape, ...]  # the outputs' shapes
+    options: str = ""  # the bytes of its options, in hexadecimal
     absent: tuple[int, ...] = ()  # the positions of the optional inputs that it does not have
 
     @property

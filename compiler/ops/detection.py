@@ -31,8 +31,8 @@ class DetectionPostProcess(Operator):
     h_scale: float
     w_scale: float
     use_regular_nms: bool = False  # each class suppresses its own boxes, rather than each box by its best class
-    detections_per_class: int = 100  # in the regular form
-    max_classes_per_detection: int = 1  # in the other
+    detections_per_class: int = 100  # only with `use_regular_nms`
+    max_classes_per_detection: int = 1  # only without it
 
     @property
     def scales(self) -> tuple[float, ...]:

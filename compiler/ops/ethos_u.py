@@ -25,7 +25,7 @@ class EthosU(Operator):
     input_offsets: tuple[int, ...]
     output_offsets: tuple[int, ...]
     scratch_bytes: int
-    fast_bytes: int = 0  # of a second scratch, in a memory of its own
+    fast_bytes: int = 0  # the size of a second scratch, in a memory of its own
     spared: tuple[tuple[int, int], ...] = ()  # the offset and size of each part of the scratch that it never writes
 
     def output_shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:

@@ -9,8 +9,8 @@ import numpy as np
 from microkiln.compiler.ir.tensor import Array
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
-SIGNIFICANT_BITS = 24  # of a mantissa for rounding to the nearest: as many as a float32 has
-FRACTION_BITS = 31 - SIGNIFICANT_BITS  # of a bias, which fit below that mantissa in one word
+SIGNIFICANT_BITS = 24  # a mantissa that rounds to the nearest has as many bits as a float32's
+FRACTION_BITS = 31 - SIGNIFICANT_BITS  # a bias's fraction fits below that mantissa in one word
 
 
 def round_half_away(value: float) -> int:
@@ -61,7 +61,7 @@ class Multipliers:
 
     @classmethod
     def untied(cls, factors: Iterable[float]) -> "Multipliers":
-        """With `SIGNIFICANT_BITS`, and such that no product that 16 bits can hold lies midway between two integers.
+        """Multipliers of `SIGNIFICANT_BITS`, whose products within 16 bits never lie midway between two integers.
 
         Hardware then need not agree on ties. A factor such as 1/4 grows by its last bit, which takes them from zero.
         """
@@ -79,7 +79,7 @@ class Multipliers:
 
     @property
     def short_mantissas(self) -> Array:
-        """Rounded to Q15."""
+        """The mantissas, rounded to Q15."""
         rounded: Array = (self.mantissas + 2**15) >> 16
         return rounded.clip(max=2**15 - 1)
 

@@ -34,7 +34,7 @@ class RealFunction(Pointwise):
 
     @np.errstate(all="ignore")
     def samples(self, node: Node) -> Array:
-        """For an int16 input."""
+        """The table in which an int16 input is interpolated."""
         return sampled(partial(self.sampled_at, node), node.inputs[0].scale, 0, node.output.scale)
 
     def apply(self, node: Node, centred: Array) -> Array:
@@ -138,7 +138,7 @@ class Gelu(RealFunction):
     name = "GELU"
     dtypes = ("int8", "uint8", "int16", "float32")
 
-    approximate: bool = False  # through tanh
+    approximate: bool = False  # whether it uses the approximation by tanh
 
     def real(self, x: Array) -> Array:
         """Step by step in float32, since LiteRT's roundings show in an int16 table."""

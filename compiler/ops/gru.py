@@ -23,7 +23,7 @@ class Gru(Operator):
     dtypes = ("float32",)
     is_recurrent = True
 
-    reset_after: bool = False  # whether the reset gate scales the recurrent sums, not the state that enters them
+    reset_after: bool = False  # whether the reset gate scales the recurrent product, not the state that enters it
 
     def output_shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
         data, units = inputs[0].shape, inputs[4].type.size // 3
@@ -43,11 +43,11 @@ class Gru(Operator):
         data, hidden, weights, recurrent, bias, recurrent_bias = (each.astype(np.float64) for each in values)
         sequence = []
         for vectors in data:
-            sums = vectors @ weights.swapaxes(1, 2) + bias[:, None]
+            accumulators = vectors @ weights.swapaxes(1, 2) + bias[:, None]
             carried = hidden @ recurrent.swapaxes(1, 2) + recurrent_bias[:, None]
-            update, reset = 1 / (1 + np.exp(-(sums + carried)[:2]))
+            update, reset = 1 / (1 + np.exp(-(accumulators + carried)[:2]))
             past = reset * carried[2] if self.reset_after else (reset * hidden) @ recurrent[2].T + recurrent_bias[2]
-            hidden = (1 - update) * np.tanh(sums[2] + past) + update * hidden
+            hidden = (1 - update) * np.tanh(accumulators[2] + past) + update * hidden
             sequence.append(hidden)
         return np.array(sequence, np.float32), hidden.astype(np.float32)
 

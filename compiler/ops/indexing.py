@@ -34,7 +34,7 @@ class Indexed(Move):
             require(not fault, fault)
 
     def coordinates(self, node: Node, indices: Array) -> Array:
-        """One index to a row."""
+        """The checked indices, with a row of coordinates for each."""
         fault = self._fault(node.inputs, indices)
         require_data(not fault, node, fault)
         return indices.astype(np.int64).reshape(-1, len(self.bounds(node.inputs)))

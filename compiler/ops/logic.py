@@ -131,7 +131,7 @@ class SelectV2(Elementwise):
 
 @dataclass(frozen=True)
 class Cast(Elementwise):
-    """Of stored values. Integers wrap around. Floats are rounded towards zero and saturate, and NaN becomes 0."""
+    """Converts stored values. Integers wrap around. Floats are rounded towards zero and saturate, and NaN gives 0."""
 
     name = "CAST"
     arity = 1

@@ -18,7 +18,7 @@ class Lookup(Pointwise):
     name = "LOOKUP"
     dtypes = ("int8",)
 
-    results: tuple[int, ...]  # from that of -128 to that of 127
+    results: tuple[int, ...]  # one for each input from -128 to 127
 
     def check_types(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         super().check_types(inputs, outputs)

@@ -95,19 +95,21 @@ class UnidirectionalSequenceLstm(Operator):
 
     def _float_step(self, node: Node, vectors: Array, hidden: Array, cell: Array) -> tuple[Array, Array]:
         weights, recurrent, bias = node.inputs[3:]
-        sums = bias.values[:, None] + _weighed(vectors, weights) + _weighed(hidden, recurrent)
+        accumulators = bias.values[:, None] + _weighed(vectors, weights) + _weighed(hidden, recurrent)
         with np.errstate(over="ignore"):
-            admitted, kept, _, shown = 1 / (1 + np.exp(-sums))
-        cell = kept * cell + admitted * np.tanh(sums[2])
+            admitted, kept, _, shown = 1 / (1 + np.exp(-accumulators))
+        cell = kept * cell + admitted * np.tanh(accumulators[2])
         cell = cell.clip(-self.cell_clip, self.cell_clip) if self.cell_clip > 0 else cell
         return shown * np.tanh(cell), cell
 
     def _integer_step(self, node: Node, vectors: Array, hidden: Array, cell: Array) -> tuple[Array, Array]:
         data, hidden_tensor, cell_tensor, weights, recurrent, bias = node.inputs
-        sums = saturate16(_scaled(vectors, data, weights, bias.values) + _scaled(hidden, hidden_tensor, recurrent, 0))
-        admitted, kept, _, shown = _curve(Logistic(), sums, GATE_POWER)
+        accumulators = saturate16(
+            _scaled(vectors, data, weights, bias.values) + _scaled(hidden, hidden_tensor, recurrent, 0)
+        )
+        admitted, kept, _, shown = _curve(Logistic(), accumulators, GATE_POWER)
         keeping, admitting, showing = product_stages(hidden_tensor, cell_tensor)
-        candidate = _curve(Tanh(), sums[2], GATE_POWER)
+        candidate = _curve(Tanh(), accumulators[2], GATE_POWER)
         cell = keeping.apply(kept * cell).astype(np.int64) + admitting.apply(admitted * candidate)
         cell = cell.clip(*self.cell_range(cell_tensor)).astype(np.int16)
         return showing.apply(shown * _curve(Tanh(), cell, cell_power(cell_tensor))), cell
@@ -125,7 +127,7 @@ def gate_multipliers(vectors: Tensor, weights: Tensor) -> Multipliers:
 
 
 def product_stages(hidden: Tensor, cell: Tensor) -> tuple[OutputStage, ...]:
-    """For the products with the forget, input and output gates."""
+    """These requantise the products with the forget, input and output gates."""
     factors = _CURVE_SCALE, _CURVE_SCALE**2 / cell.scale, _CURVE_SCALE**2 / hidden.scale
     return tuple(OutputStage.of([factor], to) for factor, to in zip(factors, (cell, cell, hidden), strict=True))
 
@@ -144,8 +146,8 @@ def _check_scales(inputs: Sequence[Tensor]) -> None:
     for factor in (*_gate_factors(data, weights), *_gate_factors(hidden, recurrent)):
         require_factor(factor, 7 if bias.type.dtype == "int64" else 29)
     largest = np.abs(bias.values.astype(float)).max() + max(weights.shape[1:]) * 2**22
-    require(bias.type.dtype == "int32" or largest < 2**47, "its sums could overflow 48 bits")
-    require(bias.type.dtype == "int64" or max(weights.shape[1:]) < 2**16, "its sums could overflow 32 bits")
+    require(bias.type.dtype == "int32" or largest < 2**47, "its accumulators could overflow 48 bits")
+    require(bias.type.dtype == "int64" or max(weights.shape[1:]) < 2**16, "its accumulators could overflow 32 bits")
 
 
 def _gate_factors(vectors: Tensor, weights: Tensor) -> list[float]:
@@ -153,16 +155,17 @@ def _gate_factors(vectors: Tensor, weights: Tensor) -> list[float]:
 
 
 def _weighed(vectors: Array, weights: Tensor) -> Array:
-    """As [gate, batch, unit]."""
-    sums: Array = vectors @ weights.values.swapaxes(1, 2).astype(np.float32) * gate_scales(weights)[:, None, None]
-    return sums
+    """The vectors times the weights, as [gate, batch, unit]."""
+    return np.asarray(vectors @ weights.values.swapaxes(1, 2).astype(np.float32) * gate_scales(weights)[:, None, None])
 
 
 def _scaled(values: Array, vectors: Tensor, weights: Tensor, bias: Array | int) -> Array:
     """The gates' arguments from one matrix, as [gate, batch, unit]."""
-    sums = np.einsum("bi,gui->bug", values.astype(np.int64) - vectors.zero_point, weights.values) + np.transpose(bias)
+    accumulators = np.einsum(
+        "bi,gui->bug", values.astype(np.int64) - vectors.zero_point, weights.values
+    ) + np.transpose(bias)
     by = gate_multipliers(vectors, weights)
-    return saturate16((by.apply_wide if vectors.type.dtype == "int16" else by.apply)(sums)).transpose(2, 0, 1)
+    return saturate16((by.apply_wide if vectors.type.dtype == "int16" else by.apply)(accumulators)).transpose(2, 0, 1)
 
 
 def _curve(op: Logistic | Tanh, values: Array, power: int) -> Array:

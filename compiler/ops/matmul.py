@@ -64,7 +64,7 @@ class BatchMatmul(Rounded):
             require(not any(second.quantization.zero_points), "its second input has a zero point other than 0")
         if first.type.dtype == "int16":
             largest = self.depth(first) << 15 + np.iinfo(second.type.dtype).bits - 1
-            require(largest < 2**47, "its sums could overflow 48 bits")
+            require(largest < 2**47, "its accumulators could overflow 48 bits")
 
     def depth(self, first: Tensor) -> int:
         return self.oriented(0, first.shape)[-1]
@@ -82,11 +82,13 @@ class BatchMatmul(Rounded):
             each.astype(np.float64).transpose(self.oriented(operand, tuple(range(each.ndim))))
             for operand, each in enumerate(centred(node, values) if is_quantized(node.output) else values)
         )
-        sums = first @ second
+        accumulators = first @ second
         if is_quantized(node.output):
-            return (self.output_stage(node).apply(sums.astype(np.int64)),)
+            return (self.output_stage(node).apply(accumulators.astype(np.int64)),)
         return (
-            (sums * (node.inputs[1].quantization.scales if is_quantized(node.inputs[1]) else 1)).astype(np.float32),
+            (accumulators * (node.inputs[1].quantization.scales if is_quantized(node.inputs[1]) else 1)).astype(
+                np.float32
+            ),
         )
 
     def macs(self, node: Node) -> int:

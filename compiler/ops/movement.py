@@ -48,7 +48,7 @@ class Movement(Move):
 
     @abstractmethod
     def boxes(self, inputs: Sequence[Tensor]) -> tuple[Box, ...]:
-        """One for each input."""
+        """Says for each input which of its values go where."""
 
     def is_identity(self, node: Node) -> bool:
         (data,) = node.inputs
@@ -113,7 +113,7 @@ class Pad(Movement):
 
     before: Shape
     after: Shape
-    value: int | float  # as it is stored
+    value: int | float  # a stored value, not a real one
 
     def boxes(self, inputs: Sequence[Tensor]) -> tuple[Box, ...]:
         return (Box.whole(inputs[0], self.before),)

@@ -45,7 +45,7 @@ class LogSoftmax(Normalization):
             require(data.shape[-1] < 2**_SUM_BITS, f"an 8-bit input allows at most {2**_SUM_BITS - 1} classes")
 
     def scaling(self, node: Node) -> Multipliers:
-        """From a distance below the largest input to a Q26 number."""
+        """Turns an input's distance below the largest into a Q26 number."""
         return Multipliers.of([node.inputs[0].scale * 2**_ARGUMENT_BITS])
 
     def terms(self, node: Node) -> Array:
@@ -78,7 +78,7 @@ class L2Normalization(Normalization):
         super().check_types(inputs, outputs)
         if is_quantized(data := inputs[0]):
             require_range(outputs[0], 7, 128 * (data.type.dtype == "uint8"))
-            require(data.shape[-1] <= 2**15, f"its sums of {data.shape[-1]} squares could overflow")
+            require(data.shape[-1] <= 2**15, f"its accumulator could overflow with {data.shape[-1]} squares")
 
     @np.errstate(all="ignore")
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:

@@ -56,10 +56,10 @@ class Pointwise(Operator):
             self.check_scales(inputs[0], outputs[0])
 
     def check_scales(self, data: Tensor, output: Tensor) -> None:
-        """Raises InvalidNode for those that `apply` cannot take."""
+        """Raises InvalidNode for scales that `apply` cannot take."""
 
     def lowest_input(self, node: Node) -> int | None:
-        """Where there are stored values that have no result, the first that has one. A lower one ends the run."""
+        """The lowest stored value that has a result, or None if all have one. A lower value ends the run."""
         return None
 
     @np.errstate(all="ignore")

@@ -82,7 +82,7 @@ class MaxPool2D(Pool):
     is_exact = True
 
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
-        """NaN takes no part either."""
+        """NaN is ignored, as the padding is."""
         lowest = np.iinfo(values[0].dtype).min if is_quantized(node.output) else -np.inf
         taps = self.window(node.inputs).taps(np.fmax(values[0], lowest), lowest)
         return self.clamp(node, reduce(np.maximum, (seen for _, _, seen in taps)))
@@ -90,7 +90,7 @@ class MaxPool2D(Pool):
 
 @dataclass(frozen=True)
 class AveragePool2D(Pool, Rounded):
-    """If it `rounds_once` it may change the scale. Each sum is then made one of `common_count` values, and scaled."""
+    """If it `rounds_once` it may change the scale. Each sum is then scaled up to `common_count` values first."""
 
     name = "AVERAGE_POOL_2D"
     fuses_activation = True
@@ -114,7 +114,10 @@ class AveragePool2D(Pool, Rounded):
         super().check_types(inputs, outputs)
         area = min(self.size[0], inputs[0].shape[1]) * min(self.size[1], inputs[0].shape[2])
         if is_quantized(inputs[0]):
-            require(area << np.iinfo(inputs[0].type.dtype).bits <= 2**31, f"its sums of {area} values could overflow")
+            require(
+                area << np.iinfo(inputs[0].type.dtype).bits <= 2**31,
+                f"its accumulator could overflow with {area} values",
+            )
             if self.rounds_once:
                 largest = self.common_count(inputs[0]) * largest_magnitude(inputs[0])
                 require(largest < 2**31, "its windows have too many different sizes to round once")

@@ -12,7 +12,7 @@ from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops.fixed_point import FRACTION_BITS, SIGNIFICANT_BITS, Multipliers, round_half_away
 
 Activation = Literal["none", "relu", "relu6", "relu_n1_to_1", "relu_0_to_1"]
-# The first three are TensorFlow Lite's, and the others ONNX's. The wide ones are of 64-bit sums.
+# The first three are TensorFlow Lite's, and the others ONNX's. The wide ones are for 64-bit accumulators.
 Rounding = Literal["twice", "once", "wide", "nearest", "nearest_wide"]
 
 QUANTIZED = ("int8", "uint8", "int16")
@@ -61,13 +61,13 @@ def is_quantized(tensor: Tensor) -> bool:
 
 
 def saturated(values: Array, output: Tensor) -> Array:
-    """In the output's integer type. NaN becomes the lowest value."""
+    """Clamps to the output's integer type. NaN becomes the lowest value."""
     limits = np.iinfo(output.type.dtype)
     return np.asarray(np.fmin(np.fmax(values, limits.min), limits.max)).astype(limits.dtype)
 
 
 def real_range(activation: Activation) -> tuple[float, float]:
-    """Either end may be infinite."""
+    """The bounds that the activation clamps to. Either may be infinite."""
     low, high = _BOUNDS[activation]
     return float(low), float(high)
 
@@ -94,7 +94,7 @@ def activation_range(activation: Activation, output: Tensor) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class OutputStage:
-    """From sums to stored values: scale, add the zero point, clamp."""
+    """Requantises accumulators: it scales them, adds the zero point and clamps."""
 
     multipliers: Multipliers
     zero_point: int
@@ -102,7 +102,7 @@ class OutputStage:
     high: int
     dtype: str = "int8"
     rounding: Rounding = "twice"
-    fractions: Array | int = 0  # that "nearest" adds to each channel's sums, in `FRACTION_BITS`
+    fractions: Array | int = 0  # what "nearest" adds to each channel's accumulator, in `FRACTION_BITS`
 
     @classmethod
     def of(
@@ -126,7 +126,7 @@ class OutputStage:
 
     @property
     def mantissas(self) -> Array:
-        """Those that its rounding uses, with any fractions in their lowest bits."""
+        """The mantissas at the width that its rounding uses, with any fractions in their lowest bits."""
         if self.rounding == "wide":
             return self.multipliers.short_mantissas
         return (
@@ -135,7 +135,7 @@ class OutputStage:
 
     @property
     def shifts(self) -> Array:
-        """Of a product with `mantissas`."""
+        """How far to shift right the product of an accumulator and `mantissas`."""
         return mantissa_bits(self.rounding) - self.multipliers.exponents
 
     @property
@@ -143,14 +143,14 @@ class OutputStage:
         """What the fractions add to a product with the multipliers' mantissas."""
         return self.fractions * (self.multipliers.mantissas >> FRACTION_BITS)
 
-    def apply(self, sums: Array) -> Array:
-        return self.store(self.scaled(sums))
+    def apply(self, accumulators: Array) -> Array:
+        return self.store(self.scaled(accumulators))
 
-    def scaled(self, sums: Array) -> Array:
+    def scaled(self, accumulators: Array) -> Array:
         by = self.multipliers
         if self.is_nearest:
-            return by.apply_nearest(sums, self.fractions)
-        return {"twice": by.apply, "once": by.apply_once, "wide": by.apply_wide}[self.rounding](sums)
+            return by.apply_nearest(accumulators, self.fractions)
+        return {"twice": by.apply, "once": by.apply_once, "wide": by.apply_wide}[self.rounding](accumulators)
 
     def store(self, steps: Array) -> Array:
         return (steps + self.zero_point).clip(self.low, self.high).astype(self.dtype)
@@ -161,6 +161,6 @@ def mantissa_bits(rounding: Rounding) -> int:
 
 
 def largest_magnitude(tensor: Tensor) -> int:
-    """Of the values of its type, less its zero point."""
+    """The furthest that a value of its type can be from its zero point."""
     limits = np.iinfo(tensor.type.dtype)
     return max(tensor.zero_point - limits.min, limits.max - tensor.zero_point)

@@ -28,7 +28,7 @@ class Reading:
 
     @property
     def strides(self) -> Shape:
-        """In the input's elements, for each of `counts`."""
+        """The stride in the input, in elements, of each axis of `counts`."""
         return tuple(math.prod(self.factors[axis + 1 :]) * (self.factors[axis] > 1) for axis in self.order)
 
 
@@ -125,7 +125,7 @@ class SpaceToDepth(Rearrangement):
 
 @dataclass(frozen=True)
 class SpaceToBatchNd(Rearrangement):
-    """Without padding, for which a PAD goes before it."""
+    """It has no padding of its own: a PAD before it does that."""
 
     name = "SPACE_TO_BATCH_ND"
 
@@ -146,7 +146,7 @@ class SpaceToBatchNd(Rearrangement):
 
 @dataclass(frozen=True)
 class BatchToSpaceNd(Rearrangement):
-    """Without cropping, for which a SLICE goes after it."""
+    """It has no cropping of its own: a SLICE after it does that."""
 
     name = "BATCH_TO_SPACE_ND"
 

@@ -32,10 +32,10 @@ class Reduction(Operator):
 
     @abstractmethod
     def reduce(self, node: Node, values: Array) -> Array:
-        """Along the last axis, which holds all of `axes`."""
+        """Reduces the last axis, into which all of `axes` have been gathered."""
 
     def count(self, data: Tensor) -> int:
-        """How many values each result is of."""
+        """How many values go into each result."""
         return math.prod(data.shape[axis] for axis in self.axes)
 
     def output_shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
@@ -73,13 +73,13 @@ class Sum(Reduction, Rounded):
         require_alike({"input": data, "output": output}, self.dtypes)
         if is_quantized(data):
             bits = np.iinfo(data.type.dtype).bits
-            require(self.count(data) << bits <= 2**31, f"its sums of {self.count(data)} values could overflow")
+            require(self.count(data) << bits <= 2**31, f"its accumulator could overflow with {self.count(data)} values")
             require_factor(data.scale / output.scale)
             if self.rounds_once:
                 require_room(self.factor(data, output), self.count(data) * largest_magnitude(data))
 
     def factor(self, data: Tensor, output: Tensor) -> float:
-        """From a sum to the output's steps."""
+        """What turns an accumulator into the output's steps."""
         return data.scale / output.scale
 
     def output_stage(self, node: Node) -> OutputStage:
@@ -124,7 +124,7 @@ class ReduceProd(Reduction):
 
 @dataclass(frozen=True)
 class ReduceExtremum(Reduction):
-    """NaN takes no part."""
+    """The largest or the least value. NaN is ignored."""
 
     selects_values = True
     is_exact = True
@@ -169,7 +169,7 @@ class ReduceAll(ReduceMin):
 
 @dataclass(frozen=True)
 class Position(Reduction):
-    """Along one axis, the index of the first value that none is beyond. NaN is found only if it comes first."""
+    """The index of the first extreme value along one axis. NaN is found only if it comes first."""
 
     dtypes = (*NUMBERS, "bool")
 

@@ -147,7 +147,7 @@ class ResizeBilinear(Resize, Rounded):
         return OutputStage.of([self._factor(node.inputs[0], node.output)], node.output, rounding=rounding)
 
     def neighbours(self, data: Tensor) -> tuple[Neighbours, Neighbours]:
-        """Of the rows and of the columns."""
+        """The neighbours of the output's rows, and those of its columns."""
         along = self._in_fixed_point if data.type.dtype in ("int8", "int16") else self._in_floats
         along = self._in_fractions if self.rounds_once and is_quantized(data) else along
         rows, columns = map(along, data.shape[1:3], self.size)

@@ -49,7 +49,7 @@ def reciprocal(fractions: Array) -> Array:
 
 def inverse_root(values: Array) -> Multipliers:
     """1 / sqrt of integers, by five Newton steps in Q28. Those below 1 count as 1."""
-    pairs = (bit_lengths(values.clip(min=1)) - 28) >> 1  # of bits too many for a number from 2^27 to 2^29
+    pairs = (bit_lengths(values.clip(min=1)) - 28) >> 1  # pairs of bits to drop, to come within 2^27 to 2^29
     half = rounding_shift((values.clip(min=1) >> 2 * pairs.clip(min=0) << -2 * pairs.clip(max=0)) >> 1, 1)
     estimate = np.full_like(half, _fixed(1, 28))
     for _ in range(5):
@@ -90,7 +90,7 @@ def sampled(function: Callable[[Array], Array], step: float, zero_point: int, ou
 
 
 def interpolate(samples: Array, values: Array) -> Array:
-    """Between the points of `sampled`. Values beyond int16 saturate."""
+    """Interpolates between the points of `sampled`. Values beyond int16 saturate."""
     index, within = np.divmod(saturate16(values) + 2**15, 128)
     result: Array = samples[index] + (((samples[index + 1] - samples[index]) * within + 64) >> 7)
     return result

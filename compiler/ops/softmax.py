@@ -32,8 +32,8 @@ class Sharing:
     """How each exponential of 8-bit values becomes its share of their sum, in the output's steps."""
 
     sum_bits: int  # the integer bits of the sum
-    mantissa: int | None  # that half the sum's reciprocal is multiplied by
-    shift: int  # of a product with the reciprocal, before the sum's leading zeros are taken off
+    mantissa: int | None  # multiplies half the sum's reciprocal, for an output scale of its own
+    shift: int  # the right shift of a product with the reciprocal, before the sum's leading zeros are taken off
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Softmax(Rounded):
         )
 
     def exponentials(self, node: Node) -> Array:
-        """In Q31, for each distance from 0 to 255 below the largest input."""
+        """The exponentials in Q31, for each distance from 0 to 255 below the largest input."""
         if self.rounds_once:
             powers = np.exp(-self.beta * node.inputs[0].scale * np.arange(256))
             return np.asarray(np.rint(powers * 2**31).astype(np.int64).clip(max=INT32_MAX))
@@ -99,7 +99,7 @@ class Softmax(Rounded):
         return Sharing(bits, int(by.mantissas[0]), bits + 30 - int(by.exponents[0]))
 
     def int16_factor(self, data: Tensor) -> float:
-        """From a distance below the largest input to the steps of the table of exponentials."""
+        """Turns an input's distance below the largest into steps of the table of exponentials."""
         return data.scale * self.beta / (10 / 65535)
 
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:

@@ -10,7 +10,7 @@ from microkiln.compiler.ir.graph import InvalidNode
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.ops.fixed_point import INT32_MAX, saturate16
 
-HEIGHT_BITS = 12  # of fraction
+HEIGHT_BITS = 12  # the fraction bits of a coefficient
 _MAX_ERROR = 2e-3  # in steps: the last place of a float32 at half the range
 _NODES = (1 - np.cos(np.pi * (np.arange(4) + 0.5) / 4)) / 2  # Chebyshev's, from 0 to 1
 _VALUES = np.arange(-(2**15), 2**15)
@@ -18,7 +18,7 @@ _VALUES = np.arange(-(2**15), 2**15)
 
 @dataclass(frozen=True)
 class Spline:
-    bits: int  # of an input, that say where in its piece it lies
+    bits: int  # how many of an input's low bits say where in its piece it lies
     coefficients: Array  # by piece, from the highest power to the constant
 
     def heights(self, values: Array) -> Array:
@@ -34,7 +34,7 @@ class Spline:
 
 @lru_cache(maxsize=64)
 def fitted_spline(function: Callable[[Array], Array], input_scale: float, output_scale: float) -> Spline:
-    """With the fewest pieces that will do."""
+    """The spline with the fewest pieces that is accurate enough."""
     wanted = saturate16(function(_VALUES * input_scale) / output_scale)
     for bits in range(12, 5, -1):
         places = _VALUES[:: 1 << bits] + _NODES[:, None] * 2**bits

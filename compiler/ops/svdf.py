@@ -58,7 +58,7 @@ class Svdf(Operator):
         require_quantized(times, "time weight tensor", (memory.type.dtype,))
         require_dtype(bias, "bias", ("int32",))
         require(features.zero_point == times.zero_point == 0, "its weights have a zero point other than 0")
-        require(features.shape[1] < 2**16, "its sums could overflow 32 bits")
+        require(features.shape[1] < 2**16, "its accumulators could overflow 32 bits")
         require(memory.scale, "its state has the scale 0")
         require_factor(_factor(data, features, memory))
         require_factor(_factor(memory, times, outputs[0]))
@@ -69,9 +69,9 @@ class Svdf(Operator):
             newest, zero_point = data @ features.T, 0
         else:
             limits, zero_point = np.iinfo(memory.dtype), node.inputs[1].zero_point
-            sums = (data.astype(np.int64) - node.inputs[0].zero_point) @ features.T
+            accumulators = (data.astype(np.int64) - node.inputs[0].zero_point) @ features.T
             # TensorFlow Lite Micro clamps before it adds the zero point, so an extreme value wraps.
-            newest = self.feature_multipliers(node).apply(sums).clip(limits.min, limits.max) + zero_point
+            newest = self.feature_multipliers(node).apply(accumulators).clip(limits.min, limits.max) + zero_point
             times = times.astype(np.int64)
         held = np.dstack([memory.reshape(len(data), *times.shape)[:, :, 1:], newest.astype(memory.dtype)])
         weighed = (held.astype(times.dtype) - zero_point) * times

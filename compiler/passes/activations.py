@@ -28,7 +28,7 @@ _CLAMPED = has_trait("is_clamp", _HOST) | is_any(Extremum, _HOST, is_constant())
 
 @rewrite(_CLAMPED, opt_level=1)
 def fuse_activations(match: Match) -> list[Node] | None:
-    """Where the clamp keeps the scale, and a fused activation has the very bounds that result."""
+    """It fuses where the clamp keeps the scale, and some activation has exactly the combined bounds."""
     host, *_, clamp = match.nodes
     result, output, fused = host.output, clamp.output, activation_of(host.op)
     if not (is_quantized(result) or result.type.dtype == "float32") or clamp.inputs[0].shape != output.shape:
@@ -47,7 +47,7 @@ def fuse_activations(match: Match) -> list[Node] | None:
 
 
 def known_range(tensor: Tensor, graph: Graph) -> Range:
-    """What its stored values lie within. It is quantised, or float32."""
+    """Bounds on the stored values of a quantised or float32 tensor."""
     node = graph.producers.get(tensor)
     return _range(activation_of(node.op) if node and len(node.outputs) == 1 else "none", tensor)
 

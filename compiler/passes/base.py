@@ -17,7 +17,7 @@ class Pass:
         self._transform = transform
 
     def names(self) -> Iterator[str]:
-        """Its own, and those of all that it may run."""
+        """Its own name, and those of all the passes that it may run."""
         yield self.info.name
         for step in self.required:
             yield from step.names()
@@ -67,7 +67,7 @@ class Sequential(Pass):
 
 
 def _with_prerequisites(step: Pass, graph: Graph) -> Graph:
-    """They run even if they are disabled."""
+    """A prerequisite runs even if it is disabled."""
     for earlier in step.required:
         graph = _with_prerequisites(earlier, graph)
     return step(graph)

@@ -23,20 +23,20 @@ class PassInstrument:
     """Watches the passes of a context. Each hook goes to all instruments, in their order."""
 
     def enter_pass_ctx(self) -> None:
-        """Before the context becomes current."""
+        """Called before the context becomes current."""
 
     def should_run(self, graph: Graph, info: PassInfo) -> bool:
         """One False skips the pass. Not asked for a required pass."""
         return True
 
     def run_before_pass(self, graph: Graph, info: PassInfo) -> None:
-        """With the graph that the pass is given."""
+        """Called with the graph that the pass is given."""
 
     def run_after_pass(self, graph: Graph, info: PassInfo) -> None:
-        """With the graph that the pass returned."""
+        """Called with the graph that the pass returned."""
 
     def exit_pass_ctx(self) -> None:
-        """After the context has ceased to be current."""
+        """Called after the context has ceased to be current."""
 
 
 def pass_instrument(cls: type) -> type:

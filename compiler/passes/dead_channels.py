@@ -28,7 +28,7 @@ PassContext.register_config("channel_multiple", Option(4, "remove_dead_channels 
 
 @dataclass(frozen=True)
 class _Bounds:
-    """Of each channel's stored values."""
+    """The lowest and the highest stored value of each channel."""
 
     low: Array
     high: Array
@@ -81,7 +81,7 @@ def remove_dead_channels(graph: Graph) -> Graph:
 
 
 def _is_int8(node: Node) -> bool:
-    """And whether all its other inputs are constant."""
+    """Whether it takes one int8 tensor to another, with only constants besides."""
     tensors = (*node.inputs[:1], *node.outputs)
     if not all(tensor.is_constant for tensor in node.inputs[1:]):
         return False
@@ -136,7 +136,7 @@ def _weigh(node: Node, op: Weighted, given: _Bounds) -> _Analysed:
     biases = bias.values.ravel().astype(np.int64)
     least, most = biases + (up * low + down * high).sum(1), biases + (up * high + down * low).sum(1)
     may_wrap = np.maximum(-least, most) > INT32_MAX >> stage.multipliers.left_shifts
-    lowest, highest = (stage.apply(sums).astype(np.int64) for sums in (least, most))
+    lowest, highest = (stage.apply(bound).astype(np.int64) for bound in (least, most))
     outputs = _Bounds(np.where(may_wrap, stage.low, lowest), np.where(may_wrap, stage.high, highest))
     constant = outputs.is_constant & ~may_wrap
     return _Analysed(inputs, filters * ~constant[:, None, None, None], np.where(constant, least, biases), outputs)

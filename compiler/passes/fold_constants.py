@@ -12,8 +12,8 @@ from microkiln.compiler.passes.base import graph_pass
 from microkiln.errors import CheckFailed
 
 _SMALL_BYTES = 2**16  # a tile or a broadcast that grows past this is cheaper to compute than to store
-_MAX_BYTES = 2**26  # in all, since each step of a chain may grow a little
-_MAX_WORK = 2**28  # of one node
+_MAX_BYTES = 2**26  # a limit on all folded results together, since each step of a chain may grow a little
+_MAX_WORK = 2**28  # a node that takes more is left to the run
 
 
 @graph_pass(opt_level=1)

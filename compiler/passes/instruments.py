@@ -37,7 +37,7 @@ class PassTimingInstrument(PassInstrument):
         self._running = [_Timed("")]
 
     def run_before_pass(self, graph: Graph, info: PassInfo) -> None:
-        del self._running[PassContext.current().depth + 1 :]  # any that an exception ended
+        del self._running[PassContext.current().depth + 1 :]  # drops the passes that an exception ended
         self._running.append(_Timed(info.name))
 
     def run_after_pass(self, graph: Graph, info: PassInfo) -> None:

@@ -24,7 +24,7 @@ def _is_idle(node: Node) -> bool:
 
 @rewrite(is_op("GATHER")(wildcard(), is_constant()), opt_level=1)
 def gathers_to_slices(match: Match) -> list[Node] | None:
-    """Where the indices are evenly spaced."""
+    """Evenly spaced indices are a slice."""
     op, (data, indices), output = match.root.op, match.root.inputs, match.root.output
     assert isinstance(op, Gather)
     places = (indices.values.astype(np.int64).ravel() % data.shape[op.axis]).tolist()
@@ -38,7 +38,7 @@ def gathers_to_slices(match: Match) -> list[Node] | None:
     return [Node(cut, (data,), (part,)), Node(Reshape(output.shape), (part,), (output,))]
 
 
-_MAX_COMPARED = 2**24  # values, whose places both forms are run on
+_MAX_COMPARED = 2**24  # the most values on which the two forms are run to compare them
 _REPEATED = is_op("RESHAPE")(is_op("TILE")(is_op("RESHAPE")))
 
 

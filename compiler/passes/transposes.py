@@ -81,7 +81,7 @@ class _Sinker:
         return self.pending.get(tensor) or _Pending(tensor, tuple(range(len(tensor.shape))), span)
 
     def settle(self, tensors: Sequence[Tensor]) -> None:
-        """Computes them as they were."""
+        """Emits the transposes that are pending for these tensors."""
         for tensor in tensors:
             if (held := self.pending.get(tensor)) and tensor not in self.settled:
                 values = self.transpose(held.stored, inverse(held.order), held.span, tensor)
@@ -102,7 +102,7 @@ class _Sinker:
         return self.transposed[tensor, order]
 
     def defer(self, node: Node) -> bool:
-        """For transposes, and for reshapes that keep apart what a transpose has parted."""
+        """Puts off a transpose, or carries a pending one past a reshape that joins none of the axes that it moves."""
         if not (isinstance(node.op, Transpose) or node.op.is_view):
             return False
         data, output = node.inputs[0], node.output

@@ -15,7 +15,7 @@ from microkiln.compiler.passes.rewrite import rewrite
 from microkiln.compiler.passes.substitution import derived, if_valid, is_any, like
 from microkiln.compiler.patterns import Expression, Match, is_op, wildcard
 
-_MAX_PADDING, _MAX_STRIDE = 127, 3  # of accelerators, which can often take the separate PAD where they are exceeded
+_MAX_PADDING, _MAX_STRIDE = 127, 3  # an accelerator's limits; beyond them it can often still take the PAD by itself
 
 
 def _convolution_of(data: Expression) -> Expression:
@@ -103,7 +103,7 @@ def batches_to_dilation(match: Match) -> list[Node] | None:
 
 
 def _on_images(convolution: Node, axes: Shape) -> list[Node]:
-    """With the reshapes that it needs where the blocks lay along one axis."""
+    """The convolution, with reshapes to and from an image if the blocks lay along one axis."""
     (data, *others), output = convolution.inputs, convolution.output
     if len(data.shape) == len(output.shape) == 4 and len(axes) == 2:
         return [convolution]
@@ -116,7 +116,7 @@ def _on_images(convolution: Node, axes: Shape) -> list[Node]:
 
 
 def _as_image(shape: Shape, axis: int) -> Shape:
-    """For blocks along one axis, which becomes the rows or the columns."""
+    """The shape as an image's, where the one axis with blocks is the rows or the columns."""
     others = math.prod(shape[2:-1])
     return (shape[0], shape[1], others, shape[-1]) if axis == 1 else (shape[0], others, shape[1], shape[-1])
 

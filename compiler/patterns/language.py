@@ -134,7 +134,7 @@ class Either(Expression):
 class Where(Expression):
     inner: Expression
     test: Callable[[Tensor, Graph], bool]
-    attributes: Mapping[str, object] = field(default_factory=dict)  # that the test demands
+    attributes: Mapping[str, object] = field(default_factory=dict)  # the attributes that the test demands
 
     def mistakes(self, attributes: Collection[str] = ()) -> Iterator[str]:
         return self.inner.mistakes({*attributes, *self.attributes})

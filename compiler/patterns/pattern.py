@@ -14,7 +14,7 @@ class Match:
     graph: Graph
     nodes: tuple[Node, ...]  # in an order in which they can run
     annotated: Mapping[str, Tensor]
-    taken: Container[Node] = field(default=(), repr=False)  # by patterns of higher priority
+    taken: Container[Node] = field(default=(), repr=False)  # the nodes that patterns of higher priority have
 
     @property
     def root(self) -> Node:
@@ -49,7 +49,7 @@ class Pattern:
         for bindings in self.pattern.bind(root.outputs[0], graph, {}):
             match = replace(self._assemble(bindings, graph), taken=taken)
             if match.nodes and not any(node in taken for node in match.nodes):
-                if (reason := self._objection(match)) is None:
+                if (reason := self._reason_to_refuse(match)) is None:
                     return match
                 refused = refused or Refused(self.name, reason)
         return refused
@@ -59,7 +59,7 @@ class Pattern:
         annotated = {name: bindings[part] for name, part in self.annotations.items() if part in bindings}
         return Match(graph, tuple(sorted(set(nodes), key=graph.positions.__getitem__)), annotated)
 
-    def _objection(self, match: Match) -> str | None:
+    def _reason_to_refuse(self, match: Match) -> str | None:
         for tensor in (tensor for node in match.nodes[:-1] for tensor in node.outputs):
             users = match.graph.consumers.get(tensor, ())
             if tensor in match.graph.results or any(user not in match.nodes for user in users):

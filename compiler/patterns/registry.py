@@ -28,7 +28,7 @@ def as_pattern(entry: Pattern | tuple[Any, ...]) -> Pattern:
 
 
 def get_patterns_with_prefix(prefix: str) -> list[Pattern]:
-    """From high priority to low."""
+    """They come in order, from high priority to low."""
     return [pattern for pattern in reversed(_patterns) if pattern.name.startswith(prefix)]
 
 

@@ -25,7 +25,7 @@ from microkiln.workflows.conformance.layers import RandomLayers
 from microkiln.workflows.execution.engines import as_emulated, choose_engine
 from microkiln.workflows.execution.simulate import simulate
 
-_DRAWS = 5000  # for each pattern
+_DRAWS = 5000  # the most graphs that are drawn for each pattern
 
 
 def check_backend(

@@ -18,11 +18,11 @@ from microkiln.compiler.patterns.language import Either, Expression, OperatorCal
 from microkiln.workflows.conformance.layers import RandomLayers
 from microkiln.workflows.conformance.operators import GENERATORS
 
-_TRIES = 60  # for an operator that takes given operands
+_TRIES = 60  # the most draws of an operator that must take given operands
 
 
 def with_spans(nodes: Iterable[Node]) -> tuple[Node, ...]:
-    """As if each were an operator of a file."""
+    """Numbers the nodes as if each were an operator of a file."""
     return tuple(replace(node, span=frozenset([SourceOp(n, node.op.name)])) for n, node in enumerate(nodes))
 
 

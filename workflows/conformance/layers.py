@@ -48,7 +48,7 @@ class RandomLayers:
         return self.rounded_once(node) if isinstance(node.op, Rounded) and self.pick(True, False) else node
 
     def rounded_once(self, node: Node, *, keep_scale: bool = False) -> Node:
-        """Where it can be, and with what only such an operator has: any output scale, or fractions of a bias."""
+        """Makes the node round once if it can. It may then also get any output scale, or fractions of a bias."""
         if not (isinstance(node.op, Rounded) and is_quantized(node.output)):
             return node
         op, output = replace(node.op, rounds_once=True), node.output

@@ -11,7 +11,7 @@ from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ops.custom import TYPES, Custom
 from microkiln.templates import Template
 
-_TENSOR_BYTES = 64  # of stack, to pass a tensor on: its rows, its pointer and its entry in the list
+_TENSOR_BYTES = 64  # the stack that passing a tensor takes: its rows, its pointer and its entry in the list
 
 
 @dataclass(frozen=True)

@@ -27,8 +27,8 @@ class _Formula(Template):
     op: Operator
     inputs: tuple[Tensor, ...]
     output: Tensor
-    bounds: tuple[float, float]  # of its activation
-    ends: tuple[float, float]  # of the output's type
+    bounds: tuple[float, float]  # what its activation clamps to
+    ends: tuple[float, float]  # the lowest and highest value of the output's type
     routines: maths.Routines
 
 
@@ -41,7 +41,7 @@ class _ScaledFormula(Template):
     scale: Function
     routines: maths.Routines
     stages: tuple[OutputStage, ...]
-    bits: int = 0  # that each operand gains before its multiplier
+    bits: int = 0  # how far each operand is shifted left before its multiplier
     multipliers: tuple[Multipliers, ...] = ()
 
 

@@ -17,7 +17,7 @@ from microkiln.compiler.ops.gru import Gru
 class _Gru(Whole):
     path = "kernels/c/gru.c.j2"
     op: Gru
-    groups: int  # of units, in each gate
+    groups: int  # how many groups of units each gate has
     products: tuple[Product, ...]
     logistic: Function
     tanh: Function

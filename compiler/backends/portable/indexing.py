@@ -34,9 +34,9 @@ class _Gather(Template):
     read_index: Function
     coordinates: tuple[_Coordinate, ...]
     can_fail: bool
-    count: int  # of indices for each row
-    rows_per_batch: int  # which share their indices; 0 if all do
-    row_bytes: tuple[int, int]  # of the input and of the output
+    count: int  # how many indices each row has
+    rows_per_batch: int  # how many rows share their indices; 0 if all do
+    row_bytes: tuple[int, int]  # the input's and the output's
     within: CopyNest
 
 

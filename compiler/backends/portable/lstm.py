@@ -8,10 +8,10 @@ from microkiln.compiler.backends.portable.maths import routine, scale
 from microkiln.compiler.backends.portable.products import (
     Multiply,
     Product,
+    accumulator_bound,
     multiply,
     row_totals,
     scale_up_to,
-    sum_bound,
 )
 from microkiln.compiler.backends.portable.whole import TypedPointers, Whole
 from microkiln.compiler.interface.kernel import Function, Kernel
@@ -23,7 +23,7 @@ from microkiln.compiler.ops.quantized import OutputStage
 from microkiln.templates import Template
 
 _NAMES = "data old_hidden old_cells -> sequence new_hidden new_cells"
-_SPILL_BYTES = 256  # for the sums and the many locals of a step, at -O0
+_SPILL_BYTES = 256  # the stack for a step's accumulators and many locals, at -O0
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,9 @@ def lower(region: Region, multiply: Multiply = multiply) -> Kernel:
         lstm.product_stages(hidden, cell),
         op.cell_range(cell),
         lstm.cell_power(cell) - lstm.GATE_POWER,
-        scale("wide") if dtype == "int16" else scale_up_to(sum_bound(weights, bias) + sum_bound(recurrent)),
+        scale("wide")
+        if dtype == "int16"
+        else scale_up_to(accumulator_bound(weights, bias) + accumulator_bound(recurrent)),
         scale_up_to(2**15 * (2**15 - 1)),
         Function.of("saturate", _Saturate()),
     )

@@ -74,7 +74,7 @@ class _ScaleOnce(Template):
 @dataclass(frozen=True)
 class _ScaleNearest(Template):
     path = "kernels/c/scale_nearest.c.j2"
-    fraction_bits: int  # that lie below the mantissa
+    fraction_bits: int  # how many low bits of the mantissa hold a bias's fraction
 
 
 @cache
@@ -84,13 +84,13 @@ def routine(name: str) -> Function:
 
 
 def routines(*names: str) -> Routines:
-    """For a template that chooses among them. Only those that it prints are emitted."""
+    """Several routines for a template to choose among. Only those that it prints are emitted."""
     return tuple((name, routine(name)) for name in names)
 
 
 @cache
 def routines_in(path: str) -> Routines:
-    """Those that the template file calls as `use.name`."""
+    """The routines that the template file calls as `use.name`."""
     source = files("microkiln.templates").joinpath(path).read_text("utf-8")
     return routines(*dict.fromkeys(re.findall(r"\buse\.(\w+)", source)))
 
@@ -105,7 +105,7 @@ def scale(rounding: Rounding = "twice") -> Function:
 
 
 def scale_of(stage: OutputStage | None) -> Function:
-    """The same, for the stage's own `mantissas`."""
+    """Like `scale`, for the stage's own `mantissas`."""
     if stage and stage.has_fractions:
         return Function.of("scale", _ScaleNearest(FRACTION_BITS))
     return scale(stage.rounding if stage else "twice")

@@ -39,7 +39,7 @@ class _Copy(Template):
 class _Rearrange(Template):
     path = "kernels/c/rearrange.c.j2"
     row_bytes: int
-    outer: tuple[Loop, ...]  # which the rows count through; their strides are in the input and in rows
+    outer: tuple[Loop, ...]  # the loops over the rows, with strides in the input and in rows
     within: CopyNest
 
 
@@ -84,7 +84,7 @@ def _row_walk(tensor: Tensor, box: Box, output: Tensor, position: int) -> RowWal
 
 
 def _box_copy(tensor: Tensor, box: Box, output: Tensor, inner: int, bases: tuple[int, int]) -> CopyNest:
-    """Over the axes from `inner` on."""
+    """Copies the box along the axes from `inner` on."""
     taken, source, target = box.source[inner:], byte_strides(tensor)[inner:], byte_strides(output)[inner:]
     starts = int(np.dot(source, [indices.start for indices in taken])), int(np.dot(target, box.target[inner:]))
     steps = [stride * indices.step for stride, indices in zip(source, taken, strict=True)]

@@ -35,7 +35,7 @@ class _Lookup(_EachValue):
 @dataclass(frozen=True)
 class _Dequantize(_EachValue):
     path = "kernels/c/dequantize.c.j2"
-    run: int  # of values with one scale, where there are several
+    run: int  # how many neighbouring values share a scale, where there are several scales
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class _Quantize(_EachValue):
     path = "kernels/c/quantize.c.j2"
     low: int
     high: int
-    bits_of: Function | None  # for ties to even
+    bits_of: Function | None  # given where ties go to the even number
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What the recurrent layers share: the product of a vector with four rows of a matrix, and the bounds of its sums."""
+"""What the recurrent layers share: the product of a vector with four rows of a matrix, and its accumulators' bounds."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ LANES = 4
 
 @dataclass(frozen=True)
 class Product:
-    """`function(vector, weights + group * stride, sums)` stores the `LANES` sums of that group of rows."""
+    """`function(vector, weights + group * stride, sums)` stores the `LANES` accumulators of that group of rows."""
 
     function: Function
     weights: Array  # [group, stride]
@@ -56,8 +56,8 @@ def multiply(rows: Array, vector_type: str) -> Product:
     return Product(Function.of("product", template), interleaved, vector_type, template.sum_type)
 
 
-def sum_bound(weights: Tensor, bias: Tensor | None = None) -> int:
-    """A bound on the magnitude of a row's sum, over values of the weights' own type less any zero point."""
+def accumulator_bound(weights: Tensor, bias: Tensor | None = None) -> int:
+    """A bound on the magnitude of a row's accumulator, over values of the weights' own type less any zero point."""
     rows = np.abs(weights.values.astype(np.int64)).sum(-1).max() << 8 * weights.type.element_bytes
     return int(rows + (np.abs(bias.values.astype(np.int64)).max() if bias else 0))
 
@@ -68,6 +68,6 @@ def scale_up_to(reach: int) -> Function:
 
 
 def row_totals(weights: Tensor) -> Array:
-    """Of each row, with a unit's gates together. A zero point times these is what it adds to the sums."""
+    """The sum of each row's weights, with a unit's gates together. A zero point adds a multiple to the accumulator."""
     totals: Array = weights.values.sum(-1, np.int32).T
     return totals

@@ -23,7 +23,7 @@ class _Axis:
     count: int
     stride: int  # in the input's bytes
     table: str | None  # None where positions stay as they are
-    rows: int  # that one step along it spans, or 0 for an axis within a row
+    rows: int  # how many rows one step along it spans, or 0 for an axis within a row
 
 
 @dataclass(frozen=True)

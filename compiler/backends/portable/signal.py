@@ -17,7 +17,7 @@ from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.ops.signal import fourier, frames, levels, spectrum
 from microkiln.templates import Template
 
-_BUTTERFLY_BYTES = {"int16": 256, "float32": 384, "int32": 2304}  # of stack, for the locals of a stage at -O0
+_BUTTERFLY_BYTES = {"int16": 256, "float32": 384, "int32": 2304}  # the stack for a stage's locals at -O0
 
 
 @dataclass(frozen=True)

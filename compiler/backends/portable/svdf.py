@@ -8,10 +8,10 @@ from microkiln.compiler.backends.portable.products import (
     LANES,
     Multiply,
     Product,
+    accumulator_bound,
     multiply,
     row_totals,
     scale_up_to,
-    sum_bound,
 )
 from microkiln.compiler.backends.portable.whole import TypedPointers, Whole
 from microkiln.compiler.interface.kernel import Function, Kernel
@@ -63,6 +63,6 @@ def lower(region: Region, multiply: Multiply = multiply) -> Kernel:
     constants["starts"] = bias.values.ravel() - memory.zero_point * unit_totals
     constants["feature_starts"] = -data.zero_point * row_totals(features)
     operands = TypedPointers.named(node, _NAMES, constants)
-    scaling = scale_up_to(sum_bound(features) + op.rank * sum_bound(times, bias))
+    scaling = scale_up_to(accumulator_bound(features) + op.rank * accumulator_bound(times, bias))
     template = _IntegerSvdf(operands, *walk, op.feature_multipliers(node), op.output_stage(node), scaling)
     return template.kernel("svdf", region)

@@ -1,4 +1,4 @@
-"""Any web of elementwise operators that leads from one 8-bit tensor to another is a single table.
+"""Any subgraph of elementwise operators that leads from one 8-bit tensor to another is a single table.
 
 That takes in a float island between DEQUANTIZE and QUANTIZE, x * LOGISTIC(x), and arithmetic with a constant number.
 The reference fills the table, so it is exact.
@@ -25,9 +25,9 @@ from microkiln.errors import CheckFailed
 _MAX_NODES = 32
 
 
-class _Web(Expression):
+class _Tabulated(Expression):
     def _bind(self, tensor: Tensor, graph: Graph, bound: Bindings) -> Iterator[Bindings]:
-        for nodes, data in reversed(list(_webs(tensor, graph))):
+        for nodes, data in reversed(list(_subgraphs(tensor, graph))):
             # Alone, these have a table of their own or are quicker than one.
             if len(nodes) > 1 or not isinstance(nodes[0].op, Pointwise | Extremum | Cast | Comparison):
                 with suppress(CheckFailed):  # some value ends the run, which only the operator's own kernel can do
@@ -35,7 +35,7 @@ class _Web(Expression):
                     yield {**bound, **{OperatorCall(node.op.name): node.output for node in nodes}}
 
 
-PATTERN = Pattern("table", _Web())
+PATTERN = Pattern("table", _Tabulated())
 
 
 def is_table(region: Region) -> bool:
@@ -53,7 +53,7 @@ def table_of(region: Region) -> tuple[Tensor, Array]:
     return data, _table(region.nodes, data)
 
 
-def _webs(output: Tensor, graph: Graph) -> Iterator[tuple[list[Node], Tensor]]:
+def _subgraphs(output: Tensor, graph: Graph) -> Iterator[tuple[list[Node], Tensor]]:
     """Ever larger sets of nodes that alone compute `output`, each with the one tensor that they start from."""
     nodes: list[Node] = []
     edge = {output} if output.type.dtype in BYTES else set()

@@ -11,7 +11,8 @@ from microkiln.compiler.interface.kernel import Function
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.templates import Template
 
-_MAX_RUN, _MAX_MOVES = 8, 12  # that are written out: neighbours, before a call is better, and all in a loop's body
+_MAX_RUN = 8  # past this many neighbouring moves, a call is better than writing them out
+_MAX_MOVES = 12  # the most that are written out in a loop's body
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class CopyNest:
 
     loops: tuple[Loop, ...]
     moves: tuple[tuple[int, int], ...]
-    size: int  # of a move, in bytes
+    size: int  # the bytes of one move
     unit: Function | None  # the type that a move assigns, if wider than a byte
     call: Function | None  # for long moves
     pattern: int | None = None  # what is stored, where there is no source
@@ -77,12 +78,12 @@ def copy(
     starts: tuple[int, int] = (0, 0),
     bases: Sequence[int] = (),
 ) -> CopyNest:
-    """Of elements of `size` bytes. All else is in bytes too. The two pointers move by multiples of `bases`."""
+    """Copies elements of `size` bytes. Strides are in bytes. The two pointers move by multiples of `bases`."""
     return _transfer(nest([*counts, size], [*source_strides, 1], [*target_strides, 1]), starts, bases)
 
 
 def fills(counts: Sequence[int], strides: Sequence[int], value: bytes, start: int, base: int) -> list[CopyNest]:
-    """One for each word of the value."""
+    """The fills that store the value, one for each of its words."""
     loops = nest([*counts, min(len(value), WORD)], [*strides, 1], [*strides, 1])
     words = [(at, int.from_bytes((value * WORD)[at : at + WORD], "little")) for at in range(0, len(value), WORD)]
     return [_transfer(loops, (0, start + at), [base], pattern) for at, pattern in words]

@@ -32,7 +32,7 @@ class _Convolution(Template):
     bias: Tensor
     origin: int  # where the first of the weights is, as they are `arranged`
     strides: Shape
-    sum_type: str
+    accumulator_type: str
     bounds: tuple[float, float]
     stage: OutputStage | None
     scale: Function
@@ -68,7 +68,7 @@ def lower_weighted(region: Region) -> Kernel:
         bias,
         places.ctypes.data - stored.ctypes.data,
         places.strides,
-        _sum_type(op, weights, stage),
+        _accumulator_type(op, weights, stage),
         real_range(op.activation),
         stage,
         scale_of(stage),
@@ -88,8 +88,8 @@ def _lanes(most: int, channels: int, groups: int) -> int:
     return max(lanes for lanes in range(1, most + 1) if channels // groups % lanes == 0)
 
 
-def _sum_type(op: Weighted, weights: Tensor, stage: OutputStage | None) -> str:
-    """32-bit sums wrap around, so they are unsigned. 64-bit ones can do with 32 bits where the weights are small."""
+def _accumulator_type(op: Weighted, weights: Tensor, stage: OutputStage | None) -> str:
+    """32-bit accumulators wrap around, so they are unsigned. With small weights, 32 bits can stand in for 64."""
     if not stage or not stage.is_wide:
         return "uint32_t" if stage else "float"
     if not weights.is_constant or weights.zero_point:

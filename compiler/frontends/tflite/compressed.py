@@ -10,9 +10,9 @@ from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.movement import MOVABLE
 
-_HEADER_BYTES = 16  # before the tables
-_BYTES_TO_UNPACK = 16  # for each value
-_ONE_TABLE = 15  # in place of an axis
+_HEADER_BYTES = 16  # the header comes before the tables
+_BYTES_TO_UNPACK = 16  # the memory that unpacking takes for each value
+_ONE_TABLE = 15  # stands in place of an axis, where all values share a table
 
 
 def unpacked(entry: Entry) -> list[Tensor]:

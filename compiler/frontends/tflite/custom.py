@@ -22,7 +22,7 @@ from microkiln.compiler.ops.signal import fourier, frames, levels, spectrum
 from microkiln.compiler.ops.signal.base import last_length, vector_length
 
 _Op = TypeVar("_Op", bound=Operator)
-_MAX_OPTION_BYTES = 4096  # of a known operator
+_MAX_OPTION_BYTES = 4096  # the most that a known operator's options may take
 
 
 def unknown(name: str, entry: Entry) -> list[Node]:

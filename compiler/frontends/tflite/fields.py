@@ -23,12 +23,12 @@ def field_after(table: Any, count: int) -> int | None:
 
 
 def unknown_field(table: Any) -> int | None:
-    """The number of one that the schema of the package tflite lacks."""
+    """The number of a field that it has and the schema of the package tflite lacks."""
     return field_after(table._tab, _blank(type(table).__name__)[0])
 
 
 def changed_fields(options: Any) -> list[str]:
-    """The names of those that are not at their defaults."""
+    """The names of the fields that are not at their defaults."""
     kind = type(options).__name__
     blank = _blank(kind)[1]
 

@@ -25,11 +25,11 @@ _INDEX_VECTORS = enum_names(tflite.SparseIndexVector)
 _EMPTY = np.zeros(0, np.uint8)
 _BUILTIN_CODE_SLOT = 10
 _SCHEMA_VERSION = 3
-_TENSOR_SLOTS = 10  # the next names a file with its data
-_TABLE_FIELDS = 10  # what a table counts as
+_TENSOR_SLOTS = 10  # the field after these names an external file with the tensor's data
+_TABLE_FIELDS = 10  # reading a table counts as reading this many fields
 _FIELD_CHARACTERS = 16
-_BYTES_TO_WIDEN = 12  # for each value with a blockwise scale
-_SCALE_BYTES = 64  # of a scale and its zero point in memory
+_BYTES_TO_WIDEN = 12  # the memory that each value with a blockwise scale takes
+_SCALE_BYTES = 64  # the memory that a scale and its zero point take
 
 
 class TfliteFile:

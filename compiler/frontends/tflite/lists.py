@@ -45,7 +45,7 @@ def list_writes(file: TfliteFile, subgraph: Any) -> Iterator[ListWrite]:
     uses = Counter([*(index for each in operators for index in numbers(each, "Inputs")), *numbers(subgraph, "Outputs")])
 
     def made_by(index: int, name: str, count: int) -> list[int]:
-        """The inputs of its maker. Raises LookupError unless that is such an operator."""
+        """The inputs of the operator that computes the tensor. Raises LookupError if that is of another kind."""
         maker = operators[makers[index]]
         require(file.operator_name(maker) == name and maker.InputsLength() >= count)
         return numbers(maker, "Inputs")

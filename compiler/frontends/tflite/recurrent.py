@@ -91,7 +91,7 @@ def _svdf(entry: Entry) -> list[Node]:
 
 
 def _real(weights: Tensor) -> Tensor:
-    """Those of a hybrid SVDF are stored in float32. They keep their scale, which shows what they were."""
+    """The weights of a hybrid SVDF are stored in float32. They keep their scale, which shows what they were."""
     given = weights.type.quantization
     if not (weights.is_constant and weights.type.dtype == "int8" and given and given.zero_points == (0,)):
         return weights

@@ -1,4 +1,4 @@
-"""The rows of `operators` for the operators that make tensors from shapes. Most give a constant."""
+"""Converters for the operators that make tensors from shapes. Most give a constant."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Turns a subgraph's operators into nodes. `operators` has a row for each that stands alone."""
+"""Turns a subgraph's operators into nodes. `operators` converts each that needs no other subgraph."""
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
@@ -41,8 +41,8 @@ class Context:
     fixed: Container[Hashable] = ()  # the resource variables that no run assigns, as far as that is known
     variables: dict[Hashable, Tensor] = field(default_factory=dict)  # by resource name, or by subgraph and tensor
     handles: dict[Tensor, Hashable] = field(default_factory=dict)
-    initialized: set[Hashable] = field(default_factory=set)  # by CALL_ONCE
-    assigned: set[Hashable] = field(default_factory=set)  # since then
+    initialized: set[Hashable] = field(default_factory=set)  # the variables that CALL_ONCE has assigned
+    assigned: set[Hashable] = field(default_factory=set)  # and those assigned since then
     spectra: dict[Tensor, Tensor] = field(default_factory=dict)  # for a complex tensor, the floats that hold it
 
 
@@ -66,7 +66,7 @@ class Subgraph:
         return self.tensors[index]
 
     def value(self, index: int) -> Tensor:
-        """Of a variable, the latest."""
+        """The tensor, or its latest value if it is a variable."""
         tensor = self.tensor(index)
         return self.variables.read(tensor) if tensor in self.variables else tensor
 
@@ -143,7 +143,7 @@ class Subgraph:
 
     @cached_property
     def _readers(self) -> Mapping[int, list[tuple[str, int]]]:
-        """Of each tensor, by their names and which input it is to them."""
+        """For each tensor, the names of the operators that read it, and which of their inputs it is."""
         readers = defaultdict(list)
         for table in self.operators:
             name = self.file.operator_name(table)

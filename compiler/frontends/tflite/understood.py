@@ -24,7 +24,7 @@ _IDLE = {
 
 
 def require_known(name: str, entry: Entry) -> None:
-    """Before its conversion, for an operator that has a converter."""
+    """Called before the conversion of an operator that has a converter."""
     version, newest = entry.file.operator_code(entry.table).Version(), newest_version(name)
     require(version <= newest, f"its version {version} is newer than {newest}, the last that is supported")
     require((number := unknown_field(entry.table)) is None, f"it has field {number} of a newer schema")

@@ -7,7 +7,7 @@ from microkiln.compiler.ir.tensor import Array, Quantization, Tensor, TensorType
 
 
 class Variables:
-    """Their values within one graph."""
+    """The variables' values within one graph."""
 
     def __init__(self, outer: "Variables | None" = None) -> None:
         self.initial: dict[Tensor, Array] = outer.initial if outer else {}
@@ -47,7 +47,7 @@ class Variables:
         self._assigned.append(variable)
 
     def follow(self, replacements: Mapping[Tensor, Tensor]) -> None:
-        """For the values that were assigned since the last call."""
+        """Replaces the values that were assigned since the last call by what they have become."""
         while self._assigned:
             value = self._latest[variable := self._assigned.pop()]
             self._latest[variable] = replacements.get(value, value)

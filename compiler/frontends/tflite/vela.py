@@ -1,4 +1,4 @@
-"""The row of `operators` for what Vela has compiled."""
+"""The converter for what Vela has compiled."""
 
 import numpy as np
 

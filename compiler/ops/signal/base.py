@@ -11,7 +11,7 @@ from microkiln.compiler.ops.checks import require, require_dtype
 
 @dataclass(frozen=True)
 class Signal(Operator):
-    dtypes: ClassVar[tuple[str, ...]]  # of its first input
+    dtypes: ClassVar[tuple[str, ...]]  # the types that its first input may have
     other_inputs: ClassVar[tuple[str, ...]] = ()  # their types, where "T" is that of the first
     output_types: ClassVar[tuple[str, ...]]
 

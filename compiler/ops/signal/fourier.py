@@ -31,7 +31,7 @@ class Fourier(Signal):
         return self.fft_length // 2
 
     def radices(self) -> list[int]:
-        """Of the stages, in the order in which they run."""
+        """The radix of each stage, in the order in which they run."""
         self.require_within(4, 2**16, "fft_length")
         radices: list[int] = []
         rest = self.points
@@ -52,7 +52,7 @@ class Fourier(Signal):
         return self._turns((-2 * math.pi * i / self.points for i in range(self.points)), dtype)
 
     def split_twiddles(self, dtype: str) -> Array:
-        """For the step between the complex transform and the spectrum, from its second bin to its middle."""
+        """The twiddles that turn the complex transform into the spectrum, from its second bin to its middle."""
         return self._turns((-math.pi * (i / self.points + 0.5) for i in range(1, self.points // 2 + 1)), dtype)
 
     def work(self, node: Node) -> int:

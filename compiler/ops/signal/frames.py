@@ -11,7 +11,7 @@ from microkiln.compiler.ir.tensor import Array, Shape, Tensor
 from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.signal.base import Signal, last_length, vector_length
 
-MAX_SAMPLES = 2**24  # in a state
+MAX_SAMPLES = 2**24  # the most that a state may hold
 UNSTARTED = -1  # a stacker's wait before its first frame
 
 

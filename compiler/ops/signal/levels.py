@@ -11,7 +11,7 @@ from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.fixed_point import INT32_MAX
 from microkiln.compiler.ops.signal.base import Signal, vector_length
 
-_GAINS = 125  # three for the values below 3, then four for each further bit but the last one's fourth
+_GAINS = 125  # three entries for the values below 3, then four for each further bit, but three for the last
 _WORD = 2**32 - 1
 
 

@@ -12,7 +12,7 @@ from microkiln.compiler.ir.graph import Port
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.project.checksum import BLANK_CHECKSUM
 
-_BUFFER_ALIGN = 16  # which the NPU needs of commands and weights
+_BUFFER_ALIGN = 16  # the NPU needs its commands and weights aligned so
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def test_no_product_is_a_tie():
 @pytest.mark.parametrize(
     ("old", "new", "reason"),
     [
-        ("[0, 0]", "[2147483600, 0]", "its sums could overflow 32 bits"),
+        ("[0, 0]", "[2147483600, 0]", "its accumulators could overflow 32 bits"),
         ("true", 'true, "bias_fractions": [1, 128]', "not one of 7 bits for each channel"),
         ("true", 'false, "bias_fractions": [1, 2]', "that rounds once has fractions"),
     ],

@@ -60,5 +60,5 @@ def test_sums_that_could_overflow_are_refused(form):
     count = 4 if "lstm" in form else 1
     weights = [constant(np.ones((each.shape[0], 2**16), np.int8), each.scale) for each in others[:count]]
     operator = replace(layer.operator, inputs=[wide, *weights, *others[count:]])
-    with pytest.raises(microkiln.MicrokilnError, match="its sums could overflow 32 bits"):
+    with pytest.raises(microkiln.MicrokilnError, match="its accumulators could overflow 32 bits"):
         microkiln.load(file_of([replace(layer, operator=operator, samples={wide: None})]))
