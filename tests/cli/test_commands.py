@@ -29,7 +29,8 @@ def test_run_prints_the_table_the_figures_and_the_verdict(command):
     status, out, err = command("run", EXAMPLE, *M4)
     assert (status, err) == (0, "")
     assert " 1  DEPTHWISE_CONV_2D" in out
-    assert [line.split()[0] for line in out.splitlines()[-5:]] == ["Cycles", "Latency", "RAM", "Flash", "Verdict"]
+    labels = [line.split()[0] for line in out.splitlines()[-6:]]
+    assert labels == ["Cycles", "Latency", "RAM", "Flash", "Layers", "Verdict"]
     assert out.endswith("PASS: bit-exact with the reference on 3 samples\n")
 
 

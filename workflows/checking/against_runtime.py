@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Array
 from microkiln.compiler.numerics.tolerance import Uncertainty
-from microkiln.workflows.checking.layers import Follower, LayerCheck, Sighting, TensorComparison
+from microkiln.workflows.checking.comparison import Observation, TensorComparison
+from microkiln.workflows.checking.layers import GraphCheck
+from microkiln.workflows.checking.nodes import NodeCheck
 from microkiln.workflows.checking.runtimes import Runtime
 from microkiln.workflows.execution.probing import Values
 
 
 class RuntimeCheck:
     def __init__(self, graph: Graph, runtime: Runtime) -> None:
-        self._graph, self._runtime, self._layers = graph, runtime, LayerCheck(graph, Follower(runtime))
+        self._graph, self.runtime, self._layers = graph, runtime, GraphCheck(graph, NodeCheck(runtime))
         inexact = Uncertainty.of(graph.nodes, graph).inexact
         self._drifts = any(state.after in inexact for state in graph.states)
         self._evaluated = self._compared = 0  # samples, since the last reset
@@ -24,10 +26,10 @@ class RuntimeCheck:
 
     def evaluate(self, inputs: Sequence[Array], is_reset: bool) -> list[Array]:
         if is_reset and self._graph.states:
-            self._runtime.reset()
+            self.runtime.reset()
             self._layers.reset()
             self._evaluated = self._compared = 0
-        self._inputs, self._outputs = inputs, self._runtime.evaluate(inputs)
+        self._inputs, self._outputs = inputs, self.runtime.evaluate(inputs)
         self._evaluated += 1
         return self._outputs
 
@@ -38,5 +40,5 @@ class RuntimeCheck:
             return []
         self._compared += 1
         outputs = {port.tensor: values for port, values in zip(self._graph.outputs, self._outputs, strict=True)}
-        shown = {tensor: [Sighting(tensor, values)] for tensor, values in (self._runtime.tensors() | outputs).items()}
+        shown = {tensor: [Observation(tensor, values)] for tensor, values in (self.runtime.tensors() | outputs).items()}
         return self._layers.compare(self._inputs, shown)

@@ -12,11 +12,13 @@ from microkiln.compiler.ir.graph import Graph, Node, Port, joint_span
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.errors import MicrokilnError
 from microkiln.workflows.checking.against_runtime import RuntimeCheck
-from microkiln.workflows.checking.layers import Fault, Follower, ProgramCheck, Sighting, TensorComparison, nodes_behind
+from microkiln.workflows.checking.comparison import Observation, TensorComparison, WrongTensor
+from microkiln.workflows.checking.layers import ProgramCheck
+from microkiln.workflows.checking.nodes import NodeCheck, nodes_behind
 from microkiln.workflows.checking.outputs import largest_error
 from microkiln.workflows.checking.reproduction import Reproducer
 from microkiln.workflows.checking.runtimes import Runtime
-from microkiln.workflows.checking.uninitialized import LEFTOVERS
+from microkiln.workflows.checking.uninitialized import READS_UNINITIALIZED
 from microkiln.workflows.execution.harness import Sequencing
 from microkiln.workflows.execution.probing import Values
 from microkiln.workflows.execution.runner import Runner
@@ -39,7 +41,7 @@ class _Suspect:
 
 
 @dataclass(frozen=True)
-class Inquiry:
+class DifferenceSearch:
     """`inputs` are the samples from the one numbered `first`, before which the state was reset, to the wrong one."""
 
     runner: Runner
@@ -48,22 +50,24 @@ class Inquiry:
     tolerance: float | None
     runtime: Runtime | None
 
-    def first_difference(self, fault: Fault | None, reproducer: Reproducer) -> tuple[Difference | None, str | None]:
+    def first_difference(
+        self, wrong: WrongTensor | None, reproducer: Reproducer
+    ) -> tuple[Difference | None, str | None]:
         """With a note. Three things can go wrong: the code, a pass, or the reference itself."""
         if not self.runner.graph.has_reference:
             return None, _BY_VELA
-        if not (fault := fault or self._in_code() or self._in_reference()):
+        if not (wrong := wrong or self._in_code() or self._in_reference()):
             return None, self._why_no_layer()
-        if not (suspect := self._against_runtime(fault) if fault.runtime else self._in_layer(fault)):
-            layer, nodes = self._maker(fault)
-            return _described(_Suspect(layer, nodes, fault.comparison, fault.values), fault.sample), _BY_A_PASS
+        if not (suspect := self._against_runtime(wrong) if wrong.runtime else self._in_layer(wrong)):
+            layer, nodes = self._producer(wrong)
+            return _described(_Suspect(layer, nodes, wrong.comparison, wrong.values), wrong.sample), _BY_A_PASS
         if not suspect.nodes:
-            return _described(suspect, fault.sample), None
-        graph, right = _alone(suspect.nodes, [suspect.comparison.tensor]), suspect.comparison.right
+            return _described(suspect, wrong.sample), None
+        graph, right = _graph_of(suspect.nodes, [suspect.comparison.tensor]), suspect.comparison.right
         inputs = [suspect.operands[port.tensor] for port in graph.inputs]
         suspect = replace(suspect, cause=suspect.cause or self._try_alone(graph, inputs, suspect.comparison))
         saved, command = reproducer.save(graph, inputs, [right])
-        return _described(suspect, fault.sample) | {"reproduction": str(saved), "command": command}, None
+        return _described(suspect, wrong.sample) | {"reproduction": str(saved), "command": command}, None
 
     def _why_no_layer(self) -> str:
         if self.runtime:
@@ -79,47 +83,49 @@ class Inquiry:
     def _sequencing(self) -> Sequencing:
         return Sequencing(self.first, (self.first,))
 
-    def _in_code(self) -> Fault | None:
+    def _in_code(self) -> WrongTensor | None:
         """The run compared only its first samples' layers, or allowed them the tolerance."""
         check = ProgramCheck(self.runner.graph, self.runner.program)
         for sample, shown in enumerate(self.runner.observe(self.inputs, self._sequencing), self.first):
-            if fault := Fault.among(sample, check.compare(shown), shown):
-                return fault
+            if wrong := WrongTensor.among(sample, check.compare(shown), shown):
+                return wrong
         return None
 
-    def _in_reference(self) -> Fault | None:
+    def _in_reference(self) -> WrongTensor | None:
         if not self.runtime:
             return None
         check = RuntimeCheck(self.runner.graph, self.runtime)
         for position in range(len(self.inputs[0]) if self.inputs else 1):
             check.evaluate([each[position, ...] for each in self.inputs], is_reset=not position)
-            if fault := Fault.among(self.first + position, check.compare_layers(), check.values, self.runtime.name):
-                return fault
+            if wrong := WrongTensor.among(
+                self.first + position, check.compare_layers(), check.values, self.runtime.name
+            ):
+                return wrong
         return None
 
-    def _against_runtime(self, fault: Fault) -> _Suspect:
-        theirs, node = fault.comparison, self.runner.graph.producers.get(fault.comparison.tensor)
+    def _against_runtime(self, wrong: WrongTensor) -> _Suspect:
+        theirs, node = wrong.comparison, self.runner.graph.producers.get(wrong.comparison.tensor)
         layers = (each for each in self.runner.program.layers if node and each.region.span & node.span)
-        cause = f"The code is true to microkiln's reference, and {fault.runtime} computes otherwise."
+        cause = f"The code is true to microkiln's reference, and {wrong.runtime} computes otherwise."
         ours = replace(theirs, found=theirs.right, right=theirs.found)
-        return _Suspect(next(layers, None), [node] if node else [], ours, fault.values, cause)
+        return _Suspect(next(layers, None), [node] if node else [], ours, wrong.values, cause)
 
-    def _maker(self, fault: Fault) -> tuple[Layer, list[Node]]:
-        tensor = fault.comparison.tensor
+    def _producer(self, wrong: WrongTensor) -> tuple[Layer, list[Node]]:
+        tensor = wrong.comparison.tensor
         layer = next(each for each in self.runner.program.layers if tensor in each.region.graph.producers)
-        return layer, nodes_behind(tensor, layer.region.nodes, fault.values)
+        return layer, nodes_behind(tensor, layer.region.nodes, wrong.values)
 
-    def _in_layer(self, fault: Fault) -> _Suspect | None:
+    def _in_layer(self, wrong: WrongTensor) -> _Suspect | None:
         """None if the layer did what its own operators say."""
-        (layer, nodes), tensor = self._maker(fault), fault.comparison.tensor
+        (layer, nodes), tensor = self._producer(wrong), wrong.comparison.tensor
         if not nodes:  # it brings in a state
-            return _Suspect(layer, (), fault.comparison, fault.values, "The state has changed since the last run.")
-        if not (wrong := _first_wrong(nodes, fault.values, {tensor: fault.comparison.found})):
+            return _Suspect(layer, (), wrong.comparison, wrong.values, "The state has changed since the last run.")
+        if not (differing := _first_wrong(nodes, wrong.values, {tensor: wrong.comparison.found})):
             return None
-        suspect = _Suspect(layer, nodes, wrong, fault.values)
-        again = self.runner.observe(self.inputs, replace(self._sequencing, fill_shift=1))[fault.sample - self.first]
-        if again[tensor].tobytes() != wrong.found.tobytes():
-            return replace(suspect, cause=f"Its output {LEFTOVERS}.")
+        suspect = _Suspect(layer, nodes, differing, wrong.values)
+        again = self.runner.observe(self.inputs, replace(self._sequencing, fill_shift=1))[wrong.sample - self.first]
+        if again[tensor].tobytes() != differing.found.tobytes():
+            return replace(suspect, cause=f"Its output {READS_UNINITIALIZED}.")
         return self._within(layer, suspect) if len(layer.region.parts) > 1 and not layer.layout else suspect
 
     def _within(self, layer: Layer, suspect: _Suspect) -> _Suspect:
@@ -127,15 +133,15 @@ class Inquiry:
         nodes, operands = layer.region.nodes, suspect.operands
         groups = (tuple(node for node in nodes if node.span <= part.span) for part in layer.region.parts)
         tensors = [group[-1].outputs[0] for group in filter(None, groups)]
-        graph = _alone(nodes, tensors)
+        graph = _graph_of(nodes, tensors)
         with suppress(MicrokilnError):
             outputs = (
                 self.runner.recompiled(graph).simulate([operands[port.tensor][None] for port in graph.inputs]).outputs
             )
             shown = {tensor: values[0, ...] for tensor, values in zip(tensors, outputs, strict=True)}
-            if wrong := _first_wrong(nodes, operands, shown):
+            if differing := _first_wrong(nodes, operands, shown):
                 known = {**operands, **shown}
-                return _Suspect(layer, nodes_behind(wrong.tensor, nodes, known), wrong, known)
+                return _Suspect(layer, nodes_behind(differing.tensor, nodes, known), differing, known)
         return suspect
 
     def _try_alone(self, graph: Graph, inputs: Sequence[Array], comparison: TensorComparison) -> str | None:
@@ -149,13 +155,13 @@ class Inquiry:
 
 
 def _first_wrong(nodes: Sequence[Node], operands: Values, shown: Values) -> TensorComparison | None:
-    sightings = {tensor: [Sighting(tensor, values)] for tensor, values in shown.items()}
-    return next((each for each in Follower().compare(nodes, dict(operands), sightings) if each.wrong.any()), None)
+    observations = {tensor: [Observation(tensor, values)] for tensor, values in shown.items()}
+    return next((each for each in NodeCheck().compare(nodes, dict(operands), observations) if each.wrong.any()), None)
 
 
 def _described(suspect: _Suspect, sample: int) -> Difference:
     found, expected, sources = suspect.comparison.found, suspect.comparison.right, sorted(joint_span(suspect.nodes))
-    wrong = np.argwhere(suspect.comparison.wrong)
+    differing = np.argwhere(suspect.comparison.wrong)
     names = [source.name for source in sources] or [node.op.name for node in suspect.nodes]
     return Difference(
         layer=suspect.layer.index if suspect.layer else None,
@@ -164,12 +170,12 @@ def _described(suspect: _Suspect, sample: int) -> Difference:
         target=suspect.layer.target if suspect.layer else None,
         tensor=suspect.comparison.tensor.name,
         sample=sample,
-        count=len(wrong),
+        count=len(differing),
         size=found.size,
         max_error=largest_error(found, expected),
         values=[
             WrongValue(index=index, found=found[tuple(index)].item(), expected=expected[tuple(index)].item())
-            for index in wrong[:_SHOWN_VALUES].tolist()
+            for index in differing[:_SHOWN_VALUES].tolist()
         ],
         cause=suspect.cause,
         reproduction=None,
@@ -177,7 +183,7 @@ def _described(suspect: _Suspect, sample: int) -> Difference:
     )
 
 
-def _alone(nodes: Sequence[Node], outputs: Sequence[Tensor]) -> Graph:
+def _graph_of(nodes: Sequence[Node], outputs: Sequence[Tensor]) -> Graph:
     inputs = (tensor for tensor in Region(tuple(nodes), tuple(outputs)).inputs if not tensor.is_constant)
     return Graph(
         tuple(Port(f"input_{index}", tensor) for index, tensor in enumerate(inputs)),

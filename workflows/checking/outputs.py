@@ -11,7 +11,8 @@ from microkiln.compiler.numerics.rounding_error import Perturbed
 from microkiln.compiler.numerics.tolerance import TRIALS, Tolerance, Uncertainty, errors_of
 from microkiln.compiler.reference import Evaluator, Reference, by_reference
 from microkiln.errors import CheckFailed
-from microkiln.workflows.checking.layers import TRIALS_AFTER_A_FAULT, TensorComparison
+from microkiln.workflows.checking.comparison import TensorComparison
+from microkiln.workflows.checking.nodes import TRIALS_ONCE_WRONG
 from microkiln.workflows.results import Mismatch
 
 
@@ -21,7 +22,7 @@ def largest_error(found: Array, expected: Array) -> float:
     return largest if found.dtype.kind == "f" else int(largest)
 
 
-class Answers:
+class OutputCheck:
     """The reference's outputs for any sample, and how far rounding can move them. Ask for the samples in order."""
 
     def __init__(
@@ -53,7 +54,7 @@ class Answers:
         if not (is_open and any(each.wrong.any() for each in comparisons)):
             return comparisons
         tolerances = list(map(self._uncertainty.tolerance, tensors, self.exact(sample)))
-        for trial in range(TRIALS_AFTER_A_FAULT if is_decided else TRIALS):
+        for trial in range(TRIALS_ONCE_WRONG if is_decided else TRIALS):
             try:
                 outputs = self._outputs(trial, sample)
             except CheckFailed:  # it rounded an index out of range
@@ -82,12 +83,12 @@ class Answers:
 
 
 @dataclass
-class Tally:
+class OutputTotals:
     """Of the outputs' comparisons."""
 
     samples: int = 0  # in which each output had a finite value to compare with
     not_finite: int = 0
-    stepped: int = 0  # integers that differ only since an earlier value was rounded the other way
+    rounded_otherwise: int = 0  # integers that differ only since an earlier value was rounded the other way
     max_error: float = 0
     tolerance: float = 0  # the largest
     mismatch: Mismatch | None = None
@@ -113,16 +114,16 @@ class Tally:
                 )
                 self.mismatch["count"] += int(each.wrong.sum())
 
-    def explained(
+    def excuse_rounding(
         self, comparisons: Sequence[TensorComparison], made: Sequence[TensorComparison | None]
     ) -> list[TensorComparison]:
         """Where every layer is right for its own inputs, so is an output that a layer `made`, however far it moved."""
-        explained = []
+        excused = []
         for each, layer in zip(comparisons, made, strict=True):
             if layer and each.wrong.any():
                 if not (is_finite := np.isfinite(each.found) & np.isfinite(each.right)).all():  # as of 0 / 0
                     each = replace(each, right=np.where(is_finite, each.right, each.found))
-                self.stepped += int(each.wrong.sum()) * (each.found.dtype.kind != "f")
+                self.rounded_otherwise += int(each.wrong.sum()) * (each.found.dtype.kind != "f")
                 each = replace(each, tolerance=np.maximum(each.tolerance, errors_of(each.found, each.right)))
-            explained.append(each)
-        return explained
+            excused.append(each)
+        return excused

@@ -7,7 +7,7 @@ from microkiln.errors import CheckFailed
 from microkiln.workflows.execution.harness import Sequencing
 from microkiln.workflows.execution.runner import Runner
 
-LEFTOVERS = "depends on what the arena held before the run"
+READS_UNINITIALIZED = "depends on what the arena held before the run"
 
 
 def require_repeatable(runner: Runner, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
@@ -19,4 +19,4 @@ def require_repeatable(runner: Runner, inputs: Sequence[Array], outputs: Sequenc
     (one,), (two,) = (runner.observe(inputs, each) for each in (Sequencing(), other))
     changed = {tensor for tensor in one if one[tensor].tobytes() != two[tensor].tobytes()}
     layers = (layer for layer in runner.program.layers if not changed.isdisjoint(layer.outputs))
-    raise CheckFailed("uninitialized", f"the output of {next(layers, runner.program.entry)} {LEFTOVERS}")
+    raise CheckFailed("uninitialized", f"the output of {next(layers, runner.program.entry)} {READS_UNINITIALIZED}")

@@ -18,7 +18,9 @@ from microkiln.compiler.patterns import Pattern
 from microkiln.compiler.pipeline import compile_graph
 from microkiln.errors import CheckFailed, Refusal
 from microkiln.simulator.building.toolchain import Toolchain
-from microkiln.workflows.checking.layers import Follower, LayerCheck, Sighting
+from microkiln.workflows.checking.comparison import Observation
+from microkiln.workflows.checking.layers import GraphCheck
+from microkiln.workflows.checking.nodes import NodeCheck
 from microkiln.workflows.compiling.models import chosen_backends
 from microkiln.workflows.conformance.graphs import Sketch, graph_of, hard_inputs
 from microkiln.workflows.conformance.layers import RandomLayers
@@ -89,8 +91,10 @@ def _check(name: str, cases: Sequence[_Case], backends: tuple[Backend, ...], too
     inputs = hard_inputs(graph)
     outputs = simulate(program, inputs, toolchain, engine=engine).outputs
     for sample, given in enumerate(zip(*inputs, strict=True)):
-        shown = {tensor: [Sighting(tensor, found[sample, ...])] for tensor, found in zip(owners, outputs, strict=True)}
-        for comparison in LayerCheck(graph, Follower()).compare(given, shown):
+        shown = {
+            tensor: [Observation(tensor, found[sample, ...])] for tensor, found in zip(owners, outputs, strict=True)
+        }
+        for comparison in GraphCheck(graph, NodeCheck()).compare(given, shown):
             if wrong := np.count_nonzero(comparison.wrong):
                 case = owners[comparison.tensor]
                 lines = str(graph_of(case.nodes, case.outputs)).splitlines()

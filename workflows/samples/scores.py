@@ -18,13 +18,6 @@ _ANY, _UNKNOWN = (-math.inf, math.inf), (math.nan, math.nan)
 _SLACK = 0.02  # for the steps of a quantised probability
 _MOVING = {"RESHAPE", "COPY", "TRANSPOSE", "QUANTIZE", "DEQUANTIZE", "CAST", "SLICE"}
 _KEEPING = _MOVING | {"GATHER", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "AVERAGE_POOL_2D", "MAX_POOL_2D", "ROUND"}
-_OPAQUE = {"IF", "WHILE", "CUSTOM", "OPAQUE", "ETHOS_U"}
-_FIXED: dict[str, Range] = {
-    **dict.fromkeys(["LOGISTIC", "SOFTMAX", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"], (0, 1)),
-    **dict.fromkeys(["ABS", "SQUARE", "SQRT", "SQUARED_DIFFERENCE"], (0, math.inf)),
-    "TANH": (-1, 1),
-    "LOG_SOFTMAX": (-math.inf, 0),
-}
 # Each has its extremes where its operands have theirs.
 _MONOTONIC: dict[str, Callable[..., Array]] = {
     "ADD": np.add,
@@ -98,9 +91,11 @@ def _computed(node: Node, found: dict[Tensor, Range]) -> Range:
     def operand(tensor: Tensor) -> Range:
         return found.get(tensor) or _own_range(tensor)
 
-    if name in _FIXED or name in _OPAQUE:
-        return _FIXED.get(name, _UNKNOWN)
-    if name in _KEEPING or name.startswith("RELU"):
+    if node.op.graphs or not node.op.has_reference:
+        return _UNKNOWN
+    if node.op.result_range != _ANY:
+        return node.op.result_range
+    if name in _KEEPING or node.op.is_clamp:
         ends = np.array(operand(node.inputs[0]))
     elif isinstance(node.op, Lookup):
         ends = (np.array(node.op.results) - node.output.zero_point) * node.output.scale
