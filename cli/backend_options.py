@@ -16,7 +16,7 @@ class CompilingCommand(click.Command):
         from microkiln.workflows.extensions import backend_options, load_extensions, option_owner
 
         def is_value(flag: str, word: str) -> bool:
-            """A switch takes only what spells a truth, and not the model after it."""
+            """A switch takes the next word only if that spells true or false, so that it does not swallow the model."""
             backend, name = option_owner(flag.removeprefix(_PREFIX))
             option = backend_options()[backend].get(name)
             return option is None or option.kind != "bool" or option.convert(word) is not None

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
-_TIDYING_SECONDS = 1  # in which a further signal is ignored. A closing terminal sends two, and so does `timeout`
+# A further signal is ignored for this long, since a closing terminal sends two, and so does `timeout`.
+_TIDYING_SECONDS = 1
 _RETRY_SECONDS = 0.01
 
 
@@ -40,12 +41,12 @@ class _Watch:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """After a signal it always ends in KeyboardInterrupt, even where a library made another error of that."""
+    """After a signal the block always ends in KeyboardInterrupt, even if a library turned that into another error."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
     watch = _Watch()
-    # One that is ignored, as under nohup, stays so.
+    # A signal that is ignored, as under nohup, stays ignored.
     usual = {each: handler for each in _SIGNALS if (handler := signal.getsignal(each)) not in (None, signal.SIG_IGN)}
     try:
         sys.unraisablehook = watch.on_unraisable

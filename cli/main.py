@@ -34,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    # Not at the top, where Ctrl-C would give a traceback.
+    # These are imported here, since Ctrl-C during an import at the top would give a traceback.
     import click
 
     from microkiln.cli.commands import commands
@@ -49,14 +49,15 @@ def _dispatch(arguments: list[str]) -> int:
         raise Refusal("usage", error.format_message(), *hint) from None
     except click.Abort:
         raise KeyboardInterrupt from None
-    except SystemExit as leaving:  # how click and rich meet a closed pipe, with the status of a failed check
+    # Click and rich exit on a closed pipe, with the status that we use for a failed check.
+    except SystemExit as leaving:
         raise leaving.__context__ if isinstance(leaving.__context__, BrokenPipeError) else leaving from None
     sys.stdout.flush()
     return status
 
 
 def _report(error: MicrokilnError, as_json: bool) -> None:
-    """Either stream may be what failed."""
+    """Ignores errors in writing, since either stream may be what failed."""
     hint = ". Set MICROKILN_TRACEBACK=1 to see the calls" * (error.code == "internal")
     with suppress(OSError):
         print(f"error: {error}{hint}", file=sys.stderr)

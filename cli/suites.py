@@ -37,7 +37,7 @@ def test(suite: Path, as_json: bool, **options: Any) -> int:
 
 
 def _log(case: "CaseResult") -> None:
-    """For a CI log, which has no progress bar."""
+    """Prints a line for each case where there is no progress bar, as in a CI log."""
     if not sys.stderr.isatty():
         outcome = {"PASS": "passed", "FAIL": "failed"}.get(case.status, "ran, but was not compared,")
         click.echo(printable(f"Case {case.id} {outcome} in {case.seconds:.1f} s"), err=True)

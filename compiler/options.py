@@ -31,7 +31,7 @@ class Option(Generic[T]):
         return type(self.default).__name__
 
     def convert(self, given: object) -> Value | None:
-        """Takes a value of the right type or its spelling, and gives None for anything else."""
+        """Takes a value of the right type or its spelling, and returns None for anything else."""
         if type(given) is type(self.default) and isinstance(given, Value):
             return given
         if isinstance(self.default, bool):

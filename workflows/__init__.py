@@ -1,1 +1,1 @@
-"""What joins the compiler and the simulator."""
+"""The commands' work, which joins the compiler and the simulator."""

@@ -27,7 +27,7 @@ from microkiln.workflows.files.saving import save
 def build(directory: str | os.PathLike[str], *, toolchain: str | None = None) -> Path:
     """Builds a written `make` or `cmake` project with neither tool, and returns its image's path."""
     folder = Path(directory)
-    Manifest.read(folder)  # so that nothing is made where there is no project
+    Manifest.read(folder)  # refuses a folder with no project, before anything is written there
     try:
         with exclusive(folder):
             return _build(folder, toolchain)
@@ -55,7 +55,7 @@ def _build(folder: Path, toolchain: str | None) -> Path:
     for name in filter(None, (MANIFEST, *manifest.files, *sources, manifest.linker_script)):
         inputs.add(folder / name, "the project's")
     require_apart(inputs, [Output("build", listing)])
-    for name, content in local_files().items():  # a clone has none
+    for name, content in local_files().items():  # these are not committed, so a clone lacks them
         (folder / name).parent.mkdir(exist_ok=True)
         write_whole(folder / name, content)
     image = _image(folder, sources, manifest.linker_script, builder)
@@ -64,7 +64,7 @@ def _build(folder: Path, toolchain: str | None) -> Path:
 
 
 def _image(folder: Path, sources: Sequence[str], linker_script: str | None, builder: Toolchain) -> Path:
-    """With a programmer's files beside it, and never those of an earlier build."""
+    """Builds the image and the files for a flash programmer, and removes any that an earlier build left."""
     stale = ["hex", "bin", "external.bin"]
     try:
         image = builder.firmware(folder, sources, linker_script)

@@ -26,7 +26,7 @@ def inspect(
     input_shapes: InputShapes | None = None,
     custom_operators: bool = False,
 ) -> dict[str, Any]:
-    """Inputs, outputs and operators. An unsupported operator is listed with the reason, not refused.
+    """Describes a model's inputs, outputs and operators. An unsupported operator is listed with the reason.
 
     `commands` adds the disassembly of each operator that Vela compiled.
     """
@@ -86,7 +86,7 @@ def _port(port: Port) -> dict[str, Any]:
 
 
 def _by_source(graph: Graph) -> list[list[Node]]:
-    """An operator of the file, such as a split, may have become several nodes."""
+    """Groups the nodes by the file's operators, since one such as a split may have become several."""
     return [list(nodes) for _, nodes in groupby(graph.nodes, lambda node: node.span or node)]
 
 
@@ -109,7 +109,7 @@ def _operator(position: int, nodes: list[Node]) -> dict[str, Any]:
 
 
 def _folded(source: SourceOp) -> dict[str, Any]:
-    """An operator that left nothing to run when the file was read."""
+    """Describes an operator that left nothing to run when the file was read."""
     return {"index": source.index, "op": source.name, "inputs": [], "outputs": [], "macs": 0, "folded": True}
 
 

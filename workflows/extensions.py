@@ -98,7 +98,7 @@ def _scan(module: ModuleType, root: str) -> Iterator[object]:
 
 @contextmanager
 def _blamed(extension: str, folder: Path | None = None) -> Iterator[None]:
-    """Reports whatever goes wrong with the file and line of the extension where it did."""
+    """Reports any error with the extension's file and line that raised it."""
     try:
         yield
     except (Exception, SystemExit) as error:
@@ -150,7 +150,7 @@ def _take_modules(package: str) -> dict[str, ModuleType]:
 
 
 class _Alias(MetaPathFinder, Loader):
-    """While a package loads, lets it import itself by its usual name."""
+    """Lets a package import itself by its usual name while it loads."""
 
     def __init__(self, real_name: str) -> None:
         self.real_name = real_name

@@ -70,7 +70,7 @@ def _names(sources: Sequence[ModelSource], options: CompilerOptions) -> list[str
 
 
 def _with_one_npu(board: Board, graphs: Sequence[Graph], npu: str | None, memory_mode: str | None) -> Board:
-    """A model that Vela compiled decides for the others."""
+    """All the models share one NPU, which a model that Vela compiled decides."""
     for graph in sorted(graphs, key=lambda graph: not segments(graph)):
         board = with_npu(board, graph, npu, memory_mode)
         npu = board.npu.name if board.npu else None

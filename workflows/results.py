@@ -58,7 +58,8 @@ class LayerFigures(TypedDict):
     device_cycles: NotRequired[int]
     npu_cycles: NotRequired[int]
     operations: NotRequired[list[NpuOperation]]
-    source_layers: NotRequired[list["LayerFigures"]]  # of a stream that microkiln compiled; they have the next two
+    # Only a stream that microkiln compiled has these, and only they have the next two keys.
+    source_layers: NotRequired[list["LayerFigures"]]
     mac_use: NotRequired[float]
     bound: NotRequired[str | None]
 
@@ -94,8 +95,8 @@ class Difference(TypedDict):
     max_error: float
     values: list[WrongValue]  # the first few
     cause: str | None
-    reproduction: str | None  # a folder
-    command: str | None  # which runs the reproduction
+    reproduction: str | None  # the folder in which it was saved
+    command: str | None  # the shell command that runs the reproduction
 
 
 class Accuracy(TypedDict):
@@ -116,11 +117,11 @@ class Prediction(TypedDict):
 
 @dataclass(frozen=True, kw_only=True)
 class RunResult:
-    """Figures are for the slowest sample. One that the engine cannot give is None."""
+    """Figures are for the slowest sample. A figure that the engine cannot give is None."""
 
     board: str
     engine: str
-    core: str  # the one that ran the code
+    core: str  # the core that ran the code, which may stand in for the board's
     npu: str | None = None
     memory_mode: str | None = None
     notes: list[str] = field(default_factory=list)
@@ -129,20 +130,20 @@ class RunResult:
     match: bool | None = None
     max_error: float | None = None
     compared_with: str | None = None
-    tolerance: float | None = None  # the largest that any value of an output had
+    tolerance: float | None = None  # the largest that any output value was allowed
     tolerance_for: str | None = None  # "given", or the model's arithmetic: "integer", "float" or "hybrid"
     mismatch: Mismatch | None = None
     first_difference: Difference | None = None
     samples: int | None = None
-    compared_samples: int | None = None  # of the first samples, those with a finite value in every output
-    layer_samples: int | None = None  # the first so many had their layers compared with the reference too
-    compared_tensors: int | None = None  # in each of those
+    compared_samples: int | None = None  # how many of those compared had a finite value in every output
+    layer_samples: int | None = None  # how many samples, from the first on, also had their layers compared
+    compared_tensors: int | None = None  # how many tensors were compared in each of those samples
     accuracy: Accuracy | None = None
     top_classes: list[Prediction] | None = None
     instructions: int | None = None
     latency_ms: float | None = None
     clock_hz: int | None = None
-    wait_states: bool = False  # whether the board has any, which are then in the cycles
+    wait_states: bool = False  # whether the board has wait states, which the cycles then include
     cycles: Cycles
     ram: Ram = field(default_factory=lambda: Ram(total=None, arena=None, state=None, stack=None))
     flash: Flash = field(default_factory=lambda: Flash(total=None, code=None, constants=None))
@@ -156,7 +157,10 @@ class RunResult:
 
     @property
     def passed(self) -> bool:
-        """It did not fail. A comparison that met nothing but NaN fails, and having nothing to compare with does not."""
+        """Whether the run did not fail.
+
+        A comparison that met only NaN fails, but having nothing to compare with does not.
+        """
         return self.match is not False and self.compared_samples != 0 and not self.firmware_exit
 
     def to_json(self) -> dict[str, Any]:

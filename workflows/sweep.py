@@ -105,7 +105,7 @@ def _require_readable_streams(graph: Graph) -> None:
 
 
 def _without_unsupported(graph: Graph) -> Graph:
-    """What such operators read becomes an output, and what they write an input."""
+    """Cuts the unsupported operators out. What they read becomes an output, and what they write an input."""
     gone = [node for node in graph.nodes if isinstance(node.op, Opaque)]
     if not gone:
         return graph

@@ -16,14 +16,14 @@ def counted(count: int, noun: str) -> str:
 
 
 def command_line(words: Sequence[str]) -> str:
-    """Quoted for a POSIX shell, or on Windows for cmd and PowerShell."""
+    """Joins the words, quoted for a POSIX shell, or on Windows for cmd and PowerShell."""
     if os.name != "nt":
         return shlex.join(words)
     return " ".join(word if re.fullmatch(r"[\w.:/\\=+-]+", word) else f'"{word}"' for word in words)
 
 
 def operator_numbers(source_ops: Sequence[int]) -> str:
-    """With runs as 3-7."""
+    """Lists the numbers, with consecutive ones written as 3-7."""
     runs = ([op for _, op in run] for _, run in groupby(enumerate(source_ops), lambda pair: pair[1] - pair[0]))
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
@@ -65,7 +65,7 @@ def verdict(result: RunResult) -> tuple[str, list[str]]:
 
 
 def why_not_compared(result: RunResult) -> str | None:
-    """For a run that did not fail, and yet proves nothing. Firmware's verdict is its own, unless it has none."""
+    """Why a run that did not fail still proves nothing, or None. Firmware says so itself, on its console."""
     if result.firmware_exit is not None:
         return next((line for line in (result.console or "").splitlines() if line.startswith("NOT COMPARED")), None)
     return verdict(result)[1][0] if result.match is None else None

@@ -9,11 +9,11 @@ from microkiln.cli.tables.parts import new_table, plain
 from microkiln.workflows.results import LayerFigures, NpuOperation
 from microkiln.workflows.wording import layer_name, operator_numbers, shape_text
 
-_SMALLEST_SHARE = 0.01  # of a command stream's cycles, for an operation to get a row
+_SMALLEST_SHARE = 0.01  # an operation gets a row if it takes this share of its stream's cycles
 
 
 def layer_table(layers: Sequence[LayerFigures], total: int | None, instructions: int | None = None) -> Table:
-    """It shows instructions where there are no cycles."""
+    """The table shows instructions where there are no cycles."""
     unit, total = "Instructions" if total is None else "Cycles", instructions if total is None else total
     has_device = any("device_cycles" in layer for layer in layers)
     counts = [f">{unit}", ">/MAC", ">Share"] * bool(total) + [">Device cycles"] * has_device

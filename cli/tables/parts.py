@@ -14,7 +14,7 @@ _ENDLESS = 2**30
 
 
 def new_console(*, stderr: bool = False) -> Console:
-    # Into a file or a pipe, lines are not wrapped, so not even a long name starts one.
+    # Lines are not wrapped in a file or a pipe, so that no part of a long name can start a line.
     is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if is_terminal else _ENDLESS)
 
@@ -29,7 +29,7 @@ def new_table(*headers: str) -> Table:
 
 
 def plain(*lines: str) -> Text:
-    """Never markup, and nothing that this stream cannot encode."""
+    """Text that is never read as markup, with anything that the stream cannot encode escaped."""
     encoding = sys.stdout.encoding or "ascii"
     return Text("\n".join(map(printable, lines)).encode(encoding, "backslashreplace").decode(encoding))
 

@@ -7,7 +7,7 @@ import traceback
 from pathlib import Path
 from typing import ClassVar, Self
 
-# What GitHub Actions and Azure Pipelines obey in a log.
+# GitHub Actions and Azure Pipelines take these for commands in a log.
 _CI_COMMAND = re.compile(r"^ *:(?=:)|#(?=#(vso)?\[)")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -52,7 +52,7 @@ class InternalError(MicrokilnError):
 
 
 def as_reported(error: Exception) -> MicrokilnError:
-    """What a user is told of any exception."""
+    """Turns any exception into the error that a user is shown."""
     if isinstance(error, MicrokilnError):
         return error
     if isinstance(error, BrokenPipeError):
@@ -70,7 +70,7 @@ def printable(text: str) -> str:
 
 
 def origin(error: BaseException) -> str:
-    """The file and line that raised it, or the last on the way there that is the user's own."""
+    """The file and line that raised the error, or the last of the user's own on the way there."""
     frames = traceback.extract_tb(error.__traceback__)
     others = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), str(Path(__file__).parent), "<")
     last = next((frame for frame in reversed(frames) if not frame.filename.startswith(others)), frames[-1])

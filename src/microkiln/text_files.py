@@ -10,7 +10,7 @@ _MAX_MIB = 16
 
 
 def encoding_of(content: bytes) -> str:
-    """Raises ValueError."""
+    """Raises ValueError if the content is not text."""
     import chardet
 
     if not (encoding := chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=_MAX_MIB << 20)["encoding"]):
@@ -19,7 +19,7 @@ def encoding_of(content: bytes) -> str:
 
 
 def open_text(path: Path) -> TextIO:
-    """For a file of any size. Raises OSError or ValueError."""
+    """Opens a file of any size. Raises OSError or ValueError."""
     with path.open("rb") as file:
         return path.open(encoding=encoding_of(file.read(_MAX_MIB << 20)), errors="replace")
 

@@ -17,7 +17,7 @@ class RuntimeCheck:
         self._graph, self.runtime, self._layers = graph, runtime, GraphCheck(graph, NodeCheck(runtime))
         inexact = Uncertainty.of(graph.nodes, graph).inexact
         self._drifts = any(state.after in inexact for state in graph.states)
-        self._evaluated = self._compared = 0  # samples, since the last reset
+        self._evaluated = self._compared = 0  # counts of samples since the last reset
         runtime.reset()
 
     @property
@@ -34,8 +34,11 @@ class RuntimeCheck:
         return self._outputs
 
     def compare_layers(self) -> list[TensorComparison]:
-        """For the sample last evaluated. There are none once the runtime's state is unknown, since it does not show
-        it: after a sample that was not compared, or after any if rounding moves the state."""
+        """Compares the layers of the sample that was evaluated last.
+
+        A runtime does not show its state, so nothing is compared once that is unknown: after a sample that was left
+        out, or after any sample if rounding can change the state.
+        """
         if self._graph.states and self._evaluated > (1 if self._drifts else self._compared + 1):
             return []
         self._compared += 1

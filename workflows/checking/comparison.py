@@ -13,7 +13,10 @@ from microkiln.workflows.execution.probing import Values
 
 @dataclass(frozen=True)
 class Observation:
-    """The values that a run showed as `tensor`. `indices` are theirs in the reference's, unless they are all of it."""
+    """The values that a run showed for `tensor`.
+
+    If they are only a part of the reference's tensor, or in another order, `indices` are their flat positions there.
+    """
 
     tensor: Tensor
     values: Array
@@ -38,7 +41,10 @@ class TensorComparison:
 
 @dataclass(frozen=True)
 class WrongTensor:
-    """A sample's first wrong tensor, as the code or else the `runtime` showed it, and what that was made of."""
+    """A sample's first wrong tensor, with the `values` of the tensors that it was computed from.
+
+    The generated code showed it, unless `runtime` names another runtime.
+    """
 
     sample: int
     comparison: TensorComparison

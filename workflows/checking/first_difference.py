@@ -1,4 +1,4 @@
-"""From a wrong run to the first layer that differs, and from there to one operator."""
+"""Finds the first layer that differs in a wrong run, and then the operator in it."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -31,7 +31,7 @@ _BY_A_PASS = "The code is true to the graph, but a pass has changed the result. 
 
 @dataclass(frozen=True)
 class _Suspect:
-    """The `nodes` made what is wrong in `comparison`, out of `operands`."""
+    """The `nodes` computed the wrong tensor in `comparison` from `operands`."""
 
     layer: Layer | None
     nodes: Sequence[Node]
@@ -42,7 +42,7 @@ class _Suspect:
 
 @dataclass(frozen=True)
 class DifferenceSearch:
-    """`inputs` are the samples from the one numbered `first`, before which the state was reset, to the wrong one."""
+    """`inputs` hold the samples from number `first`, where the state was last reset, up to the wrong one."""
 
     runner: Runner
     inputs: Sequence[Array]
@@ -53,7 +53,7 @@ class DifferenceSearch:
     def first_difference(
         self, wrong: WrongTensor | None, reproducer: Reproducer
     ) -> tuple[Difference | None, str | None]:
-        """With a note. Three things can go wrong: the code, a pass, or the reference itself."""
+        """Returns the difference and a note. The generated code, a pass or the reference itself may be to blame."""
         if not self.runner.graph.has_reference:
             return None, _BY_VELA
         if not (wrong := wrong or self._in_code() or self._in_reference()):
@@ -84,7 +84,7 @@ class DifferenceSearch:
         return Sequencing(self.first, (self.first,))
 
     def _in_code(self) -> WrongTensor | None:
-        """The run compared only its first samples' layers, or allowed them the tolerance."""
+        """Runs the samples again, since the run may have skipped their layers or allowed them a tolerance."""
         check = ProgramCheck(self.runner.graph, self.runner.program)
         for sample, shown in enumerate(self.runner.observe(self.inputs, self._sequencing), self.first):
             if wrong := WrongTensor.among(sample, check.compare(shown), shown):
@@ -97,9 +97,8 @@ class DifferenceSearch:
         check = RuntimeCheck(self.runner.graph, self.runtime)
         for position in range(len(self.inputs[0]) if self.inputs else 1):
             check.evaluate([each[position, ...] for each in self.inputs], is_reset=not position)
-            if wrong := WrongTensor.among(
-                self.first + position, check.compare_layers(), check.values, self.runtime.name
-            ):
+            comparisons = check.compare_layers()
+            if wrong := WrongTensor.among(self.first + position, comparisons, check.values, self.runtime.name):
                 return wrong
         return None
 
@@ -116,9 +115,9 @@ class DifferenceSearch:
         return layer, nodes_behind(tensor, layer.region.nodes, wrong.values)
 
     def _in_layer(self, wrong: WrongTensor) -> _Suspect | None:
-        """None if the layer did what its own operators say."""
+        """Returns None if the layer computed what its own operators say, so that a pass is to blame."""
         (layer, nodes), tensor = self._producer(wrong), wrong.comparison.tensor
-        if not nodes:  # it brings in a state
+        if not nodes:  # the layer only loads a state
             return _Suspect(layer, (), wrong.comparison, wrong.values, "The state has changed since the last run.")
         if not (differing := _first_wrong(nodes, wrong.values, {tensor: wrong.comparison.found})):
             return None
@@ -129,7 +128,7 @@ class DifferenceSearch:
         return self._within(layer, suspect) if len(layer.region.parts) > 1 and not layer.layout else suspect
 
     def _within(self, layer: Layer, suspect: _Suspect) -> _Suspect:
-        """Compiles a layer of several parts again, to show each one."""
+        """Finds the wrong part of a fused layer, by compiling it again with each part's result as an output.."""
         nodes, operands = layer.region.nodes, suspect.operands
         groups = (tuple(node for node in nodes if node.span <= part.span) for part in layer.region.parts)
         tensors = [group[-1].outputs[0] for group in filter(None, groups)]

@@ -12,7 +12,7 @@ from microkiln.workflows.execution.probing import Values
 
 
 class GraphCheck:
-    """Takes sample after sample, carrying the states."""
+    """Checks a graph's nodes for one sample after another, and carries its states between them."""
 
     def __init__(self, graph: Graph, node_check: NodeCheck) -> None:
         self._graph, self._node_check = graph, node_check
@@ -23,7 +23,7 @@ class GraphCheck:
         self._carried = {state.before: state.initial for state in self._graph.states}
 
     def compare(self, inputs: Sequence[Array], shown: Mapping[Tensor, Sequence[Observation]]) -> list[TensorComparison]:
-        """Afterwards `values` has every tensor's, as far as they were right."""
+        """Afterwards `values` holds every tensor: as it was shown if that was right, or else the reference's."""
         graph = self._graph
         self.values = {port.tensor: each for port, each in zip(graph.inputs, inputs, strict=True)} | self._carried
         comparisons = [
@@ -51,7 +51,7 @@ class ProgramCheck:
         }
 
     def compare(self, shown: Values) -> list[TensorComparison]:
-        """In the order in which the tensors were made."""
+        """The comparisons come in the order in which the tensors were computed."""
         known, own = dict[Tensor, list[Observation]](), dict[Tensor, list[Observation]]()
         for tensor, values in shown.items():
             if tensor not in self._counterparts:

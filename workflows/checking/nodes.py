@@ -18,12 +18,12 @@ from microkiln.workflows.checking.comparison import Observation, TensorCompariso
 from microkiln.workflows.checking.runtimes import Runtime
 from microkiln.workflows.execution.probing import Values
 
-TRIALS_ONCE_WRONG = 2  # since the verdict is then known
+TRIALS_ONCE_WRONG = 2  # fewer perturbed runs will do once the verdict is known
 
 
 @dataclass
 class NodeCheck:
-    """The values come from the generated code, or else from the `runtime`. Any may be off by `min_tolerance`."""
+    """Checks values from the generated code, or else from the `runtime`."""
 
     runtime: Runtime | None = None
     min_tolerance: float = 0
@@ -32,8 +32,9 @@ class NodeCheck:
     def compare(
         self, nodes: Iterable[Node], values: dict[Tensor, Array], shown: Mapping[Tensor, Sequence[Observation]]
     ) -> Iterator[TensorComparison]:
-        """`values` has what the nodes read, and gains what they make."""
-        unseen: dict[Tensor, list[Node]] = {}  # where rounding may have moved one, the nodes since the last seen
+        """`values` must hold the nodes' inputs, and their outputs are added to it."""
+        # For each inexact tensor that was not shown, the nodes since the last one that was.
+        unseen: dict[Tensor, list[Node]] = {}
         for node in nodes:
             values.update(zip(node.outputs, by_reference(node, _operands(node, values)), strict=True))
             chain = [*dict.fromkeys(each for tensor in node.inputs for each in unseen.get(tensor, ())), node]
@@ -60,7 +61,7 @@ class NodeCheck:
         return TensorComparison(observation.tensor, found, right, allowed)
 
     def _tolerances(self, tensor: Tensor, chain: Sequence[Node], values: Values) -> Iterator[Array]:
-        """Ever wider ones, each of which takes more work."""
+        """Yields ever wider tolerances, each of which takes more work to find."""
         node, tolerance = chain[-1], Uncertainty.of(chain).tolerance(tensor, values[tensor])
         yield tolerance.values
         operands, is_foreign = _operands(node, values), self.runtime is not None
@@ -77,7 +78,7 @@ class NodeCheck:
 
 
 def nodes_behind(tensor: Tensor, nodes: Sequence[Node], known: Values) -> list[Node]:
-    """Those that make it of what is known, or none if that is not enough."""
+    """The nodes that compute `tensor` from the known values, or none if those are not enough."""
     needed, found = {tensor}, list[Node]()
     for node in reversed(nodes):
         if not needed.isdisjoint(node.outputs):

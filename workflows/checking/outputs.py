@@ -17,7 +17,7 @@ from microkiln.workflows.results import Mismatch
 
 
 def largest_error(found: Array, expected: Array) -> float:
-    """Finite, for JSON's sake, and whole for integers."""
+    """The result is finite, as JSON requires, and an int for integer arrays."""
     largest = min(float(errors_of(found, expected).max(initial=0)), float(np.finfo(float).max))
     return largest if found.dtype.kind == "f" else int(largest)
 
@@ -30,7 +30,8 @@ class OutputCheck:
     ) -> None:
         self._graph, self._inputs, self._resets, self._is_foreign = graph, inputs, resets, is_foreign
         self._uncertainty = Uncertainty.of(graph.nodes, graph)
-        self._runs: dict[int | None, tuple[Reference, int]] = {}  # by trial, each with the next sample that it takes
+        # For each perturbed run, its reference and the sample that it takes next.
+        self._runs: dict[int | None, tuple[Reference, int]] = {}
 
     def exact(self, sample: int) -> list[Array]:
         return self._outputs(None, sample)
@@ -43,7 +44,7 @@ class OutputCheck:
     def within_rounding(
         self, sample: int, found: Sequence[Array], wanted: Sequence[Array], is_decided: bool
     ) -> list[TensorComparison]:
-        """It tries the perturbed reference only for as long as a value is beyond its tolerance."""
+        """Widens the tolerances with perturbed runs of the reference, until no value is beyond them."""
         tensors = [port.tensor for port in self._graph.outputs]
 
         def compared(tolerances: Sequence[Tolerance]) -> list[TensorComparison]:
@@ -67,7 +68,7 @@ class OutputCheck:
         return comparisons
 
     def _outputs(self, trial: int | None, sample: int) -> list[Array]:
-        """With a state, it first catches up on the samples since the last reset."""
+        """A model with a state first catches up on the samples since the last reset."""
         evaluator: Evaluator = by_reference if trial is None else Perturbed(trial, self._is_foreign)
         reference, following = self._runs.get(trial, (Reference(self._graph, evaluator), 0))
         first = sample
@@ -84,13 +85,13 @@ class OutputCheck:
 
 @dataclass
 class OutputTotals:
-    """Of the outputs' comparisons."""
+    """Sums up the comparisons of all the samples' outputs."""
 
-    samples: int = 0  # in which each output had a finite value to compare with
+    samples: int = 0  # counts those in which every output had a finite value to compare with
     not_finite: int = 0
     rounded_otherwise: int = 0  # integers that differ only since an earlier value was rounded the other way
     max_error: float = 0
-    tolerance: float = 0  # the largest
+    tolerance: float = 0  # the largest that any value was allowed
     mismatch: Mismatch | None = None
 
     def add(self, sample: int, comparisons: Sequence[TensorComparison]) -> None:
@@ -117,11 +118,14 @@ class OutputTotals:
     def excuse_rounding(
         self, comparisons: Sequence[TensorComparison], made: Sequence[TensorComparison | None]
     ) -> list[TensorComparison]:
-        """Where every layer is right for its own inputs, so is an output that a layer `made`, however far it moved."""
+        """Accepts any difference in the outputs that a layer `made`.
+
+        Call it only if every layer was right for its own inputs, so that rounding alone has moved the outputs.
+        """
         excused = []
         for each, layer in zip(comparisons, made, strict=True):
             if layer and each.wrong.any():
-                if not (is_finite := np.isfinite(each.found) & np.isfinite(each.right)).all():  # as of 0 / 0
+                if not (is_finite := np.isfinite(each.found) & np.isfinite(each.right)).all():  # such as from 0 / 0
                     each = replace(each, right=np.where(is_finite, each.right, each.found))
                 self.rounded_otherwise += int(each.wrong.sum()) * (each.found.dtype.kind != "f")
                 each = replace(each, tolerance=np.maximum(each.tolerance, errors_of(each.found, each.right)))

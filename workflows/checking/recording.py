@@ -1,4 +1,4 @@
-"""Keeps the tensors that a run shows, for those who ask for them."""
+"""Keeps the tensors that a run shows, for --dump-layers and `capture`."""
 
 from collections import defaultdict
 
@@ -27,7 +27,7 @@ class Recording:
         return Watch(self._count, tell) if self._count else watch
 
     def of(self, tensor: Tensor) -> Array:
-        """With a leading axis of samples. A view of a constant is never shown, and is empty."""
+        """The tensor's values, with a leading axis of samples. A view of a constant is never shown, so it is empty."""
         return np.stack(self._samples[tensor]) if tensor in self._samples else np.empty(0)
 
     def by_name(self) -> dict[str, Array]:

@@ -72,7 +72,7 @@ def _paths_as_text(value: object) -> object:
 
 
 def _as_tflite(graph: Graph, inputs: Sequence[Array]) -> bytes | None:
-    """None where the format, or our writer of it, cannot say what the graph does."""
+    """Returns None if the format, or our writer of it, cannot express the graph."""
     with suppress(Exception):
         content = serialize(graph.inputs, graph.outputs, [as_builtin(node) for node in graph.nodes])
         pairs = zip(evaluate(load(content), inputs), evaluate(graph, inputs), strict=True)

@@ -12,7 +12,7 @@ from microkiln.workflows.execution.stream_tensors import inner_values, replayed
 
 
 def require_right_streams(model: Model) -> None:
-    """On the self-test's sample."""
+    """Replays the streams on the self-test's sample."""
     program = model.program
     streams = [layer for layer in program.steps if layer.kernel and layer.kernel.served_places]
     if not (streams and model.source.has_reference and model.sample.outputs):
@@ -25,6 +25,6 @@ def require_right_streams(model: Model) -> None:
         comparisons = check.compare(shown)
     nodes = {tensor: node for layer in streams for tensor, node in layer.region.graph.producers.items()}
     wrong = next((each for each in comparisons if each.wrong.any()), None)
-    if wrong and wrong.tensor in nodes:  # the self-test finds any other
+    if wrong and wrong.tensor in nodes:  # the self-test covers the other layers
         where = f"{describe_span(nodes[wrong.tensor].span)} of {model.source.name}"
         raise CheckFailed("mismatch", f"the command stream gets {where} wrong; `microkiln run` tells more")

@@ -20,7 +20,7 @@ from microkiln.workflows.results import RunResult
 from microkiln.workflows.samples.for_run import RunSamples
 from microkiln.workflows.wording import counted
 
-_FEW = 3  # samples, whose layers are compared where the outputs' answers come from elsewhere
+_FEW = 3  # how many samples have their layers compared when the right outputs come from elsewhere
 _ROUNDED = (
     "Values that are right but for their last bits were rounded the other way, which moved {:,} of the outputs' values "
     "by up to {:g}. Every layer is right for the inputs that it had."

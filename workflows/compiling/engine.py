@@ -23,7 +23,7 @@ class CompileEngine(KernelCache):
     @staticmethod
     @cache
     def get() -> "CompileEngine":
-        """The one that `compile` and `run` use."""
+        """The engine that `compile` and `run` use."""
         return CompileEngine()
 
     def lower(self, model: ModelSource, target: str | None = None, board: str | Board = "host") -> list[Kernel]:

@@ -57,7 +57,7 @@ def compile_models(
     is_estimate: bool = False,
     for_interpreter: bool = False,
 ) -> Fitted:
-    """The models of one image, which together fit the limits and the board. An estimate need not fit."""
+    """Compiles the models of one image so that together they fit the limits and the board. An estimate need not fit."""
     options = with_defaults(CompilerOptions, options)
     backends = chosen_backends(board, options)
     goal = Goal.of(options["optimize"], options["ram_limit"], is_estimate, options["flash_limit"])

@@ -19,14 +19,14 @@ from microkiln.workflows.results import LayerFigures
 
 @dataclass(frozen=True)
 class Costs:
-    """A plain model's come from its compiled program, and a Vela file's from its own streams."""
+    """The costs of a plain model come from its compiled program, and those of a Vela file from its own streams."""
 
     layers: list[LayerFigures]
     cpu_ops: list[CpuOperator]
     pools: tuple[int, int, int]  # the NPU's constants, the arena and the fast scratch
     flash: int
     least_sram: int | None  # None where the streams fix every address
-    left_out: str  # of the memory figures
+    left_out: str  # words for what the memory figures leave out
 
 
 def costs_of_program(graph: Graph, program: Program) -> Costs:

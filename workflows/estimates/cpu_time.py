@@ -24,14 +24,14 @@ NO_TIME = CpuTime(0)
 
 
 class CpuTimer:
-    """The NPU's configuration seldom changes the CPU's layers, so it runs each set of them once."""
+    """Runs each set of CPU layers only once, since the NPU's configuration seldom changes them."""
 
     def __init__(self, graph: Graph, compile_for: Callable[[Board], Program]) -> None:
         self._graph, self._compile_for = graph, compile_for
         self._known: dict[Hashable, CpuTime] = {}
 
     def time_on(self, board: Board, program: Program | None) -> CpuTime:
-        """`program` is for that board. A file from Vela need not have one."""
+        """`program` must be compiled for that board. It may be None for a file from Vela."""
         if any(isinstance(node.op, Opaque) for node in self._graph.nodes):
             return CpuTime(None, "microkiln cannot compile them all")
         if all(isinstance(node.op, EthosU) for node in self._graph.nodes):
@@ -58,6 +58,6 @@ class CpuTimer:
 
 
 def _cpu_layers(program: Program) -> tuple[Hashable, ...]:
-    """With the stripes in which they run, since each call takes time too."""
+    """Identifies the CPU's work by its layers and their stripes, since each call takes time too."""
     calls = [call for stripes in program.plan.stripes for call in stripes.calls()]
     return (*((layer.title, layer.target) for layer in program.steps if not is_on_npu(layer)), *calls)

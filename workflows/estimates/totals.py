@@ -11,7 +11,7 @@ from microkiln.workflows.estimates.results import Estimate
 
 
 def added_up(costs: Costs, cpu: CpuTime, board: Board, is_given: bool, goal: Goal) -> Estimate:
-    """A board that was not given lends only its placement: the clocks are Vela's, and its memories set no limit."""
+    """A default board lends only its placement: the clocks are then Vela's, and its memories set no limit.."""
     assert board.npu
     clock_hz = board.npu.clock_hz if is_given else default_system(board.npu.config).clock_hz
     cycles, memories = sum(layer["cycles"] or 0 for layer in costs.layers), board.placement[:3]

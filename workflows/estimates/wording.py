@@ -10,7 +10,7 @@ def misfit(estimate: Estimate) -> str:
 
 
 def time_parts(estimate: Estimate) -> str:
-    """What goes beside the latency."""
+    """The words beside the latency: its parts, or the clock."""
     if estimate.latency_ms is None:
         return f"the NPU's part alone is {estimate.npu_latency_ms:,.2f} ms"
     if not estimate.cpu_cycles:
@@ -19,7 +19,7 @@ def time_parts(estimate: Estimate) -> str:
 
 
 def totals(estimates: Sequence[Estimate]) -> dict[str, list[str]]:
-    """For a table that compares them."""
+    """The rows of a table that compares the estimates, by their labels."""
     with_cpu: dict[str, Callable[[Estimate], str]] = {
         "CPU cycles": lambda each: _if_known(each.cpu_cycles, ","),
         "NPU's part, ms": lambda each: f"{each.npu_latency_ms:,.3f}",

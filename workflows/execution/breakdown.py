@@ -1,4 +1,4 @@
-"""The time of a stream that microkiln compiled, by the model's own layers."""
+"""Divides the time of a stream that microkiln compiled among the model's own layers."""
 
 from collections import Counter, defaultdict
 
@@ -9,9 +9,9 @@ from microkiln.workflows.results import LayerFigures
 
 
 def source_layers(layer: Layer, timing: ethos_u.StreamTiming) -> list[LayerFigures]:
-    """Each operation counts from the end of the one before it, so they add up to the stream's cycles.
+    """Each operation counts from the end of the one before it, so that they add up to the stream's cycles.
 
-    A layer with no operation of its own, such as a reshape or a table that rides on another, takes no time.
+    A layer with no operation of its own, such as a reshape or a fused lookup table, takes no time.
     """
     assert layer.kernel
     by_limit: dict[int, Counter[str]] = defaultdict(Counter)

@@ -48,7 +48,7 @@ def measured(runner: Runner, simulation: Simulation, notes: Sequence[str]) -> Ru
 
 
 def require_within_limits(result: RunResult, options: CompilerOptions, name: str) -> None:
-    """The compiler cannot foresee the size of the code, nor the static data in an extension's own sources."""
+    """Checks the built image, since the compiler cannot foresee the code's size or an extension's static data."""
     goal = Goal.of(None, options.get("ram_limit"), flash_limit=options.get("flash_limit"))
     for what, total, limit in (
         ("RAM", result.ram["total"], goal.ram_limit),
@@ -98,7 +98,7 @@ def layer_figures(program: Program, profile: Profile | None) -> list[LayerFigure
         for layer in program.layers
     }
     for layer, jobs in zip(program.steps, profile.step_jobs if profile else (), strict=False):
-        for job in jobs:  # a layer has one at most
+        for job in jobs:  # a layer starts at most one job
             add_stream_figures(figures[layer], layer, job.program, job.timing)
     for layer, count in zip(program.steps, profile.step_instructions if profile else (), strict=False):
         figures[layer]["instructions"] = count
@@ -111,7 +111,7 @@ def layer_figures(program: Program, profile: Profile | None) -> list[LayerFigure
 def add_stream_figures(
     figures: LayerFigures, layer: Layer, stream: ethos_u.CommandStream, timing: ethos_u.StreamTiming
 ) -> None:
-    figures["macs"] = layer.macs or timing.macs  # of a stream from Vela, only the NPU knows them
+    figures["macs"] = layer.macs or timing.macs  # for a stream from Vela, only the NPU's model can count them
     figures["npu_cycles"] = timing.total_cycles
     figures["operations"] = operation_figures(stream, timing)
     if layer.kernel and layer.kernel.served_nodes:

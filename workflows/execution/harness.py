@@ -25,7 +25,8 @@ from microkiln.simulator.emulator.profiler import Profile
 from microkiln.simulator.ethos_u import MemoryRegion
 from microkiln.simulator.image import Footprint, Image
 
-# Each is several times what the portable C takes at -O0 on a Cortex-M0+, whose floats are soft.
+# Bounds that tell a hang. Each is several times what the portable C takes at -O0 on a Cortex-M0+, whose floats are
+# soft.
 _INSTRUCTIONS_PER_STEP = 1000
 _INSTRUCTIONS_PER_OUTPUT = 50_000  # for a curve, such as GELU
 _ERRORS = {
@@ -33,14 +34,15 @@ _ERRORS = {
     -3: "met an index out of range or a loop past its bound (MICROKILN_E_DATA)",
     -6: "gave up waiting for the NPU (MICROKILN_E_TIMEOUT)",
 }
-_OUTSIDE_ARENA = 1  # as in the harness, whose own statuses are the positive ones
+_OUTSIDE_ARENA = 1  # the harness's status for a stray write. Its own statuses are positive, and a model's negative
 _RESET, _TRACED = 0x100, 0x200
-_FILLS = (0x5A, 0xFF, 0x00, 0x81)  # what the pools hold before each sample, in turn. The second is NaN as a float
+# The pools are filled with these bytes in rotation, one for each sample. The second is NaN as a float.
+_FILLS = (0x5A, 0xFF, 0x00, 0x81)
 
 
 @dataclass(frozen=True)
 class Sequencing:
-    """Where some samples stand among all those of a run."""
+    """Where a batch of samples stands in a run, which decides when the state is reset and what fills the pools."""
 
     first: int = 0
     resets: Container[int] = (0,)  # the samples before which the state is reset
@@ -83,12 +85,12 @@ class Harnessed:
 
     @property
     def record(self) -> np.dtype:
-        """What comes back for a sample."""
+        """The layout of the harness's reply for one sample."""
         traced = ("traced", np.dtype((np.uint8, (sum(probe.size for probe in self._probes),))))
         return np.dtype([traced, ("status", "<i4"), *_fields("output", self._outputs)])
 
     def skipping(self, samples: int, traces: bool) -> "Harnessed":
-        """For the samples that follow so many. Unless it `traces`, their layers are not sent."""
+        """A copy that starts so many `samples` later, and has the layers sent only if it `traces`."""
         later = copy.copy(self)
         later.sequencing = replace(self.sequencing, first=self.sequencing.first + samples)
         later._probes = self._probes if traces else []

@@ -18,7 +18,7 @@ from microkiln.workflows.execution.probing import Watch, probe
 from microkiln.workflows.progress import Progress
 
 _INSTRUCTIONS_PER_SECOND = 1e8
-_SPARE_SECONDS = 60  # for each sample, whose stops and NPU jobs take time too
+_SPARE_SECONDS = 60  # allowed for each sample, since its breakpoints and NPU jobs take time too
 
 
 def simulate_on_qemu(

@@ -19,8 +19,10 @@ Values = Mapping[Tensor, Array]
 
 @dataclass(frozen=True)
 class Watch:
-    """For each of the first `samples`, `tell` gets its position, and its inputs and all that the layers made of them,
-    in order. That includes the tensors inside command streams."""
+    """Calls `tell` for each of the first `samples`, with the sample's position and its tensors.
+
+    Those are its inputs and then the layers' results in order, including the tensors inside command streams.
+    """
 
     samples: int
     tell: Callable[[int, Values], None]
@@ -48,14 +50,17 @@ def given_values(program: Program, inputs: Sequence[Array], position: int) -> di
 
 
 def tell_traced(program: Program, inputs: Sequence[Array], traced: Values, watch: Watch, first: int = 0) -> None:
-    """Where no debugger can look: `traced` is what the trace hook sent for the samples from position `first` on."""
+    """Feeds the watch where no debugger can look.
+
+    `traced` is what the trace hook sent for the samples from position `first` on.
+    """
     for position in range(min(watch.samples - first, len(inputs[0]) if inputs else 1)):
         shown = {tensor: values[position, ...] for tensor, values in traced.items()}
         watch.tell(first + position, given_values(program, inputs, position) | shown)
 
 
 def probe(machine: Debuggable, program: Program, inputs: Sequence[Array], watch: Watch) -> None:
-    """Before the machine runs a program in its harness."""
+    """Sets the breakpoints that feed the watch. Call it before the machine runs the program in its harness."""
     stops = _stops(machine, program, inputs, watch)
 
     def go_on() -> None:
@@ -66,7 +71,7 @@ def probe(machine: Debuggable, program: Program, inputs: Sequence[Array], watch:
 
 
 def _stops(machine: Debuggable, program: Program, inputs: Sequence[Array], watch: Watch) -> Iterator[int]:
-    """Yields each address at which it is to be resumed."""
+    """Yields the address of each next breakpoint, and expects to be resumed when the machine gets there."""
     functions, variables, calls = machine.image.functions, machine.image.variables, program.calls
     pools = {"arena": variables["guarded"].start + GUARD_BYTES, "state": variables.get("state", range(0)).start}
     due = {made: list(probes) for made, probes in groupby(program.probes, lambda each: each.calls)}

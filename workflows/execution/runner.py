@@ -51,13 +51,13 @@ class Runner:
         )
 
     def observe(self, inputs: Sequence[Array], sequencing: Sequencing = FROM_THE_START) -> list[Values]:
-        """All the tensors of each sample."""
+        """Runs the samples, and returns all the tensors of each."""
         seen: list[Values] = []
         self.simulate(inputs, sequencing, Watch(sys.maxsize, lambda _, values: seen.append(values)))
         return seen
 
     def recompiled(self, graph: Graph, changes: CompilerOptions | None = None) -> "Runner":
-        """For another graph or other options, on the same board and engine."""
+        """A runner for another graph or other options, on the same board and engine."""
         options = variant_of(self.options, changes or {})
         program = compile_program(graph, self.toolchain.board, CompileEngine.get(), options)
         require_fit(program)

@@ -49,7 +49,7 @@ def simulate(
     timeout: float | None = None,
     progress: Progress = silent,
 ) -> Simulation:
-    """An emulator shows the `watch` the very image that it measures. On the host, the trace hook sends the layers."""
+    """On an emulator the `watch` sees the same image that is measured. On the host, the trace hook feeds it."""
     engine = choose_engine(program.board, engine)
     devices = devices_of(program.backends, program.board, engine)
 
@@ -96,7 +96,7 @@ def _on_host(
     watch: Watch = UNWATCHED,
     progress: Progress = silent,
 ) -> Simulation:
-    """A few samples at a time, which bounds the memory."""
+    """Runs a few samples at a time, which bounds the memory."""
     count, outputs = len(inputs[0]) if inputs else 1, []
     step = min(_HOST_BATCH, max(1, _HOST_BATCH_BYTES // harnessed.record.itemsize))
     with library.lock:
@@ -129,13 +129,13 @@ def _on_unicorn(
     scratch = npu_scratch(program, image)
     machine = Machine(program.board, image, semihost, protect_flash=True, buffers=scratch, devices=devices)
     watch_cache(machine)
-    fences = Guards(machine, program.entry, guarded, GUARD_BYTES, variables, program.stack_bytes, checks_steps)
+    guards = Guards(machine, program.entry, guarded, GUARD_BYTES, variables, program.stack_bytes, checks_steps)
     steps = [LayerFunction(program.symbol(layer), str(layer), instruction_limit(layer)) for layer in program.steps]
-    profiler = Profiler(machine, program.entry, steps, fences, lambda done: progress("Emulating", done, count))
+    profiler = Profiler(machine, program.entry, steps, guards, lambda done: progress("Emulating", done, count))
     probe(machine, program, inputs, watch)
     try:
         machine.run(timeout)
     except CheckFailed as failure:
-        raise fences.breach or failure from None
+        raise guards.breach or failure from None
     simulation = harnessed.decode(semihost.files["output"].getvalue(), count)
     return replace(simulation, profiles=profiler.profiles, footprint=image.footprint)

@@ -14,7 +14,7 @@ from microkiln.simulator import ethos_u
 
 
 def replayed(layer: Layer, board: Board, operands: Mapping[Tensor, Array]) -> list[Array]:
-    """Runs the layer's very stream with no CPU, and gives what each of its computing operations wrote."""
+    """Runs the layer's own stream with no CPU, and returns what each of its kernel operations wrote."""
     kernel, layout = layer.kernel, layer.layout
     assert kernel and layout and board.npu
     arena = bytearray(layout.size)
@@ -26,9 +26,9 @@ def replayed(layer: Layer, board: Board, operands: Mapping[Tensor, Array]) -> li
 
 
 def inner_values(layer: Layer, written: Sequence[Array], operands: Mapping[Tensor, Array]) -> dict[Tensor, Array]:
-    """Each operator's output in order, from what the computing operations of the layer's stream have `written`.
+    """Each operator's output in order, from what the kernel operations of the layer's stream have `written`.
 
-    Operators that the NPU does in one go, such as a convolution and a table after it, have only the last one's output.
+    Where the NPU fuses operators, such as a convolution and a lookup table, only the last one has an output.
     """
     kernel, nodes = layer.kernel, layer.region.nodes
     if not (kernel and kernel.served_places):

@@ -19,7 +19,7 @@ _KEPT_REPRODUCTIONS = 20
 _REPRODUCTION = "[0-9a-f]{12}"
 _IN_REPRODUCTION = "|".join([*map(re.escape, REPRODUCTION_FILES), PARTIAL.pattern])
 _NATIVE = rf".+(-[0-9a-f]{{16}}){{2}}\.(so|dll)|{PARTIAL.pattern}"
-_ZIG = "[a-z]|tmp"  # its folders
+_ZIG = "[a-z]|tmp"  # matches the names of zig's folders
 
 
 def describe_cache(*, clear: bool = False) -> dict[str, Any]:
@@ -50,7 +50,7 @@ def describe_cache(*, clear: bool = False) -> dict[str, Any]:
 
 
 def keep_reproduction(files: Mapping[str, bytes]) -> Path:
-    """Their folder. It replaces no other content, which may be what this very run reads."""
+    """Saves the files in the cache and returns their folder. It replaces no others, which this run may be reading."""
     parent, digest = cache_folder("reproductions"), hashlib.sha256(b"".join(files.values()))
     while _holds_others(folder := parent / digest.hexdigest()[:12], files):
         digest.update(b"\0")
@@ -65,7 +65,7 @@ def keep_reproduction(files: Mapping[str, bytes]) -> Path:
 
 
 def mark_used(folder: Path) -> None:
-    """If it is a reproduction in the cache, it becomes the last to be dropped."""
+    """If the folder is a reproduction in the cache, it becomes the last to be evicted."""
     with suppress(OSError, ValueError):
         if identity(folder / "..") == identity(cache_path("reproductions")):
             os.utime(folder)
@@ -81,14 +81,14 @@ def _reproductions() -> list[Path]:
 
 
 def _matching(folder: Path, pattern: str) -> list[Path]:
-    """We make no links, so none is ours."""
+    """Links are left out, since microkiln makes none."""
     with suppress(OSError):
         return [path for path in folder.iterdir() if re.fullmatch(pattern, path.name) and not path.is_symlink()]
     return []
 
 
 def _remove_reproduction(folder: Path) -> None:
-    """The folder stays if it holds more."""
+    """The folder stays if it holds other files too."""
     _remove(_matching(folder, _IN_REPRODUCTION))
     with suppress(OSError):
         folder.rmdir()

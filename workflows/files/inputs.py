@@ -1,4 +1,7 @@
-"""Finds the files that a command reads, with those that they lead to. What cannot be read is left to its reader."""
+"""Finds the files that a command reads, with those that they refer to.
+
+A file that cannot be read is left for its own reader to report.
+"""
 
 import os
 from collections.abc import Collection, Iterator, Mapping
@@ -20,7 +23,7 @@ _SAMPLES = {name: spec.reads for name, spec in ALL_OPTIONS.items() if spec.reads
 
 @dataclass
 class Inputs:
-    """Each has words for a message, such as "the model a.tflite"."""
+    """Maps each file to words for a message, such as "the model a.tflite"."""
 
     files: dict[Identity, str] = field(default_factory=dict)
     sample_folders: dict[Identity, str] = field(default_factory=dict)
@@ -30,7 +33,7 @@ class Inputs:
         self.files.setdefault(identity(path), f"{what} {path}")
 
     def add_arguments(self, arguments: Mapping[str, object]) -> None:
-        """Those of `run`, of which other commands have a part."""
+        """Takes a command's arguments by the names that `run` has for them."""
         for path in self._new("model", arguments.get("model")):
             self._add_model(path)
         for path in self._new("board", arguments.get("board")):
@@ -79,7 +82,7 @@ class Inputs:
                     self._add_board(path.parent / base)
 
     def _add_extension(self, folder: Path) -> None:
-        """Its package may import the modules and packages beside it."""
+        """An extension's package may also import the modules and packages beside it."""
         packages = {folder / PACKAGE, *(start.parent for start in folder.glob("*/__init__.py"))}
         inside = (path for package in packages for _, files in _walk(package) for path in files)
         for path in (*inside, *folder.glob("*.py")):
@@ -95,13 +98,13 @@ class Inputs:
 
 
 def paths_in(given: object) -> list[Path]:
-    """An argument may also be bytes, a graph or a board, or a list."""
+    """The paths in an argument, which may also be bytes, a graph, a board or a list."""
     listed = given if isinstance(given, Collection) and not isinstance(given, str | bytes | bytearray) else [given]
     return [Path(each) for each in listed if isinstance(each, str | os.PathLike) and os.fspath(each)]
 
 
 def _walk(top: Path) -> Iterator[tuple[Path, list[Path]]]:
-    """Each folder and its files, through links but only once, and without what is hidden."""
+    """Yields each folder once with its files. It follows links, and skips what is hidden."""
     visited: set[Identity] = set()
     for name, folders, files in os.walk(top, followlinks=True):
         if (key := identity(folder := Path(name))) in visited:

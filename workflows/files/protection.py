@@ -41,10 +41,10 @@ def protect_project(directory: Path, dump: str | None) -> None:
     """The dump is written before the project's files are known, so it may have no name that a project uses."""
     if not dump or dump == "-":
         return
-    path, home = Path(os.path.realpath(dump)), identity(directory)
+    path, project = Path(os.path.realpath(dump)), identity(directory)
     pages = {each.stem.casefold() for each in Path(str(files("microkiln.templates")), "projects").rglob("*.j2")}
     is_taken = path.name.casefold() in {*pages, MANIFEST} or path.suffix.lower() in _PROJECT_SUFFIXES
-    if identity(path) == home or (is_taken and home in map(identity, path.parents)):
+    if identity(path) == project or (is_taken and project in map(identity, path.parents)):
         raise _refusal(Output("--dump-offloads", Path(dump)), f"is a name that the project in {directory} may need")
 
 
@@ -83,7 +83,7 @@ def require_apart(inputs: Inputs, outputs: Iterable[Output]) -> None:
 
 
 def _protected_kind(path: Path, is_text: bool) -> str | None:
-    """What is there now, if no such output could have written it."""
+    """Names what the path holds now, if this kind of output could not have written it."""
     with suppress(OSError, ValueError):
         if path.is_file() and not is_stream(path):
             with path.open("rb") as file:
@@ -97,7 +97,7 @@ def _protected_kind(path: Path, is_text: bool) -> str | None:
 
 
 def _is_binary(head: bytes) -> bool:
-    """A NUL alone does not show it, as a name in our own report may hold one."""
+    """A NUL alone does not make a file binary, as a name in our own report may hold one."""
     return b"\0" in head and "\N{REPLACEMENT CHARACTER}" in head.decode(errors="replace")[:-1]
 
 

@@ -39,7 +39,7 @@ def save_arrays(path: File, arrays: Mapping[str, Array]) -> None:
 
 
 def as_npz(arrays: Mapping[str, Array]) -> bytes:
-    """As numpy.savez does, but under any names, such as "file"."""
+    """Packs arrays as numpy.savez does, but allows any name, even "file"."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for name, array in arrays.items():

@@ -1,4 +1,7 @@
-"""What lies where in the arena, and when. Time counts layers, of which a command stream is as many as it serves."""
+"""What lies where in the arena, and when.
+
+The unit of time is a layer. A command stream lasts as long as the layers that it computes.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +22,7 @@ SCRATCH = "scratch"
 
 
 @dataclass
-class Tenant:
+class Allocation:
     label: str
     owner: str  # the backend that writes it, or PORT or SCRATCH
     offset: int
@@ -32,39 +35,39 @@ class Tenant:
 class ArenaMap:
     size: int
     duration: int
-    tenants: list[Tenant]
-    marks: list[tuple[float, str]]  # operators' numbers, by their times
-    turns: list[tuple[int, int]]  # the times in which several layers run row by row
+    allocations: list[Allocation]
+    marks: list[tuple[float, str]]  # the time axis's labels: a time and an operator's number
+    cascades: list[tuple[int, int]]  # the start and end of each run of layers that alternate stripe by stripe
 
 
 def arena_map(program: Program, streams: Mapping[Layer, ethos_u.CommandStream]) -> ArenaMap:
-    layers, tenants, marks = program.layers, [], []
+    layers, allocations, marks = program.layers, [], []
     lengths = (_length(layer, streams.get(layer)) for layer in layers)
     edges = list(accumulate(lengths, initial=0))
-    makers = {tensor: layer for layer in layers for tensor in layer.outputs}
+    producers = {tensor: layer for layer in layers for tensor in layer.outputs}
     opened = {layer.index for layer in streams}
     for block in program.plan.blocks:
         first, last = max(block.first, 0), min(block.last, len(layers) - 1)
-        maker = makers.get(block.tensor) if block.tensor else None
-        owner = maker.target if maker else PORT if block.tensor else SCRATCH
+        producer = producers.get(block.tensor) if block.tensor else None
+        owner = producer.target if producer else PORT if block.tensor else SCRATCH
         # Inside a stream, its own commands say more than the plan does.
         is_made_inside = first in opened and owner != PORT
-        is_spent_inside = last in opened and block.tensor not in program.graph.results
-        start, end = edges[first + is_made_inside], edges[last + 1 - is_spent_inside]
+        is_freed_inside = last in opened and block.tensor not in program.graph.results
+        start, end = edges[first + is_made_inside], edges[last + 1 - is_freed_inside]
         if start < end:
-            tenants.append(Tenant(block.label, owner, block.offset, block.size, start, end))
+            allocations.append(Allocation(block.label, owner, block.offset, block.size, start, end))
     for layer, start, end in zip(layers, edges, edges[1:], strict=False):
         if layer in streams:
-            tenants += _in_stream(layer, streams[layer], makers, start, end)
+            allocations += _in_stream(layer, streams[layer], producers, start, end)
         served = layer.kernel.served_nodes if layer.kernel and layer in streams else ()
         for step in range(end - start):
             node = layer.region.nodes[served[len(served) * (2 * step + 1) // (2 * (end - start))]] if served else None
             numbers = sorted({source.index for source in node.span}) if node else layer.source_ops
             marks += [(start + step + 0.5, operator_numbers(numbers[:1]))] * bool(served or not step)
-    turns = [
+    cascades = [
         (edges[each.layers.start], edges[each.layers.stop]) for each in program.plan.stripes if len(each.layers) > 1
     ]
-    return ArenaMap(program.plan.arena_bytes, max(edges[-1], 1), tenants, marks, turns)
+    return ArenaMap(program.plan.arena_bytes, max(edges[-1], 1), allocations, marks, cascades)
 
 
 def _length(layer: Layer, stream: ethos_u.CommandStream | None) -> int:
@@ -74,28 +77,28 @@ def _length(layer: Layer, stream: ethos_u.CommandStream | None) -> int:
 
 
 def _in_stream(
-    layer: Layer, stream: ethos_u.CommandStream, makers: Mapping[Tensor, Layer], start: int, end: int
-) -> list[Tenant]:
+    layer: Layer, stream: ethos_u.CommandStream, producers: Mapping[Tensor, Layer], start: int, end: int
+) -> list[Allocation]:
     """Follows who last wrote each byte, so that each result lasts until its last reader."""
     assert layer.layout
-    tenants: list[Tenant] = []
+    allocations: list[Allocation] = []
     writers = np.full(layer.layout.size, -1, np.int32)
 
     def write(label: str, owner: str, low: int, high: int, now: float, then: float) -> None:
-        earlier = tenants[writers[low]] if writers[low] >= 0 else None
+        earlier = allocations[writers[low]] if writers[low] >= 0 else None
         if earlier and (earlier.label, earlier.offset, earlier.size) == (label, low, high - low):
             earlier.end = then
             return
-        writers[low:high] = len(tenants)
-        tenants.append(Tenant(label, owner, low, high - low, now, then))
+        writers[low:high] = len(allocations)
+        allocations.append(Allocation(label, owner, low, high - low, now, then))
 
     def read(low: int, high: int, then: float) -> None:
         for index in np.unique(writers[low:high]).tolist():
             if index >= 0:
-                tenants[index].end = then
+                allocations[index].end = then
 
     for tensor, offset in zip(layer.operands, layer.layout.inputs, strict=True):
-        owner = makers[tensor].target if tensor in makers else PORT
+        owner = producers[tensor].target if tensor in producers else PORT
         write(tensor.name, owner, offset, offset + tensor.type.nbytes, start, start)
     regions = {ARENA: ethos_u.MemoryRegion(0, layer.layout.size)}
     regions |= {} if layer.layout.fast_bytes else {FAST: regions[ARENA]}
@@ -113,7 +116,7 @@ def _in_stream(
         now = then if isinstance(operation, KernelOp) else now
     for tensor, offset in zip(layer.outputs, layer.layout.outputs, strict=True):
         read(offset, offset + tensor.type.nbytes, end)
-    return tenants
+    return allocations
 
 
 def _labelled(layer: Layer, stream: ethos_u.CommandStream) -> Iterator[tuple[KernelOp | DmaOp, str]]:

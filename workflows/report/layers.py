@@ -19,7 +19,7 @@ _OTHER_HUES = ("violet", "rose")
 
 @dataclass
 class Row:
-    """`lane` is its own. `passing` lanes go by, and `joining` ones lead into it."""
+    """A row sits on `lane`. The `passing` lanes go by it, and the `joining` ones lead into it."""
 
     name: str
     target: str
@@ -39,7 +39,7 @@ class Row:
 
 
 def hues_of(program: Program) -> Mapping[str, str]:
-    """A colour for each backend. The built-in ones have the same in every report."""
+    """A colour for each backend. Built-in backends keep their colours from report to report."""
     hues = {program.cpu_backend: "blue"} | _FIXED_HUES
     others = dict.fromkeys(layer.target for layer in program.layers if layer.target not in hues)
     return hues | {name: _OTHER_HUES[index % len(_OTHER_HUES)] for index, name in enumerate(others)}
@@ -82,7 +82,7 @@ def _parts(layer: Layer, whole: LayerFigures) -> Iterator[tuple[Sequence[Node], 
 
 
 def _reasons(program: Program, layer: Layer) -> list[str]:
-    """Why each backend that comes earlier did not take it."""
+    """Why each backend of higher priority did not take the layer."""
     refusing = [refusal.pattern.split(".")[0] for refusal in layer.region.refusals]
     wanted = ["ethos-u"] * bool(program.board.npu) + [program.cpu_backend] * (layer.target == "c")
     backends = (name for name in dict.fromkeys([*wanted, *refusing]) if name != layer.target or name in refusing)
@@ -95,13 +95,13 @@ def _reasons(program: Program, layer: Layer) -> list[str]:
 
 
 def _lay_lanes(rows: Sequence[Row]) -> None:
-    makers = {tensor: position for position, row in enumerate(rows) for tensor in row.writes}
-    sources = [{makers[t] for t in row.reads if makers.get(t, at) < at} for at, row in enumerate(rows)]
-    last_reader = {maker: position for position, each in enumerate(sources) for maker in each}
-    lanes: dict[int, int] = {}  # by the row that each leads from
+    producers = {tensor: position for position, row in enumerate(rows) for tensor in row.writes}
+    sources = [{producers[t] for t in row.reads if producers.get(t, at) < at} for at, row in enumerate(rows)]
+    last_reader = {producer: position for position, each in enumerate(sources) for producer in each}
+    lanes: dict[int, int] = {}  # the open lanes, by the row at which each starts
     for position, row in enumerate(rows):
-        row.joining = sorted(lanes[maker] for maker in sources[position])
-        lanes = {maker: lane for maker, lane in lanes.items() if last_reader[maker] > position}
+        row.joining = sorted(lanes[producer] for producer in sources[position])
+        lanes = {producer: lane for producer, lane in lanes.items() if last_reader[producer] > position}
         row.passing = sorted(lanes.values())
         row.lane = next(lane for lane in (*row.joining, *range(len(lanes) + 1)) if lane not in row.passing)
         if position in last_reader:

@@ -15,7 +15,7 @@ from microkiln.workflows.wording import counted, layers_compared, verdict
 
 
 def run_section(runner: Runner, result: RunResult, simulation: Simulation, sample: Sequence[Array]) -> str:
-    """Where there are counts, it builds the model with other options too, and runs each build on `sample`."""
+    """If the engine counts cycles, this also builds the model with other options, and runs each build on `sample`."""
     program, alternatives = runner.program, []
 
     def measure(other: Program) -> Figures:

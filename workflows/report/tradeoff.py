@@ -10,14 +10,14 @@ from microkiln.compiler.project.model import model_files
 from microkiln.errors import MicrokilnError
 from microkiln.workflows.options import CompilerOptions
 
-_LIMITS = 3  # tried between the least RAM and that of the fastest plan
+_LIMITS = 3  # how many RAM limits are tried, between the least RAM and that of the fastest plan
 
 Figures = tuple[int, int, int]  # RAM, cycles and flash
 
 
 @dataclass
 class Alternative:
-    options: list[str]  # each of which gives it
+    options: list[str]  # any one of these flags gives this build
     ram: int
     cycles: int
     flash: int
@@ -30,7 +30,7 @@ def choices(
     compile_with: Callable[[CompilerOptions], Program],
     measure: Callable[[Program], Figures],
 ) -> list[Alternative]:
-    """By RAM. Options that give the same code are measured once."""
+    """The distinct builds, sorted by RAM. Options that give the same code are measured once."""
     known = {_identity(current): figures}
     found = {figures: Alternative([], *figures, is_current=True)}
 

@@ -42,14 +42,15 @@ class SampleSet:
         self._ports, self._side, self._limit, self._values, self._pixel_range = ports, side, limit, values, pixel_range
         self._converters = [Converter(port.tensor, f"{side} {index}") for index, port in enumerate(ports)]
         self._notes: dict[str, None] = {}
-        self._tables: dict[bool, Path] = {}  # the first with only whole numbers, and the first with others
-        self._column_names = [port.name for port in ports]  # or else those of the last table
+        # The first table that has only whole numbers, and the first that has others.
+        self._tables: dict[bool, Path] = {}
+        self._column_names = [port.name for port in ports]  # a table's header replaces these
         self.columns = [Spool(port.tensor.type) for port in ports]
-        self.files: dict[int, Path] = {}  # by their first samples
-        self.counts: dict[Path, int] = {}  # how many each of those files has, whether or not all were taken
-        self.folder: Path | None = None  # that the files were found in
-        self.total = 0  # of the samples in those files, or in the arrays
-        self.unread = 0  # files that the limit left out
+        self.files: dict[int, Path] = {}  # each file, by the number of its first sample
+        self.counts: dict[Path, int] = {}  # how many samples each file has, even if not all were taken
+        self.folder: Path | None = None  # the folder that the files were found in
+        self.total = 0  # how many samples those files or arrays have
+        self.unread = 0  # how many files the limit left out
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 1
@@ -98,7 +99,7 @@ class SampleSet:
         self._notes[note] = None
 
     def _add_file(self, path: Path, opened: ExitStack) -> int:
-        """This and the other ways to add give the number of samples that there are, whatever the limit."""
+        """Like the other ways to add, it returns how many samples there are, even beyond the limit."""
         if (suffix := path.suffix.lower()) in tables.SUFFIXES:
             return self._add_table(tables.Table.of(path))
         if is_recording(path):
@@ -129,7 +130,7 @@ class SampleSet:
         return counts[0] if counts else 0
 
     def _conversion(self, source: Source, converter: Converter) -> Callable[[Array], Array]:
-        """It goes by the type alone, so that all data of one type is treated alike."""
+        """The choice depends on the type alone, so that all data of one type is treated alike."""
         came, wanted, what = source.dtype.name, converter.tensor.type.dtype, converter.what
         if came == "uint8" and self._pixel_range is not None and self._values != "stored":
             return lambda values: self._pixels(values, converter)
@@ -217,14 +218,15 @@ class SampleSet:
         return sounds.Sounds(self._converters[0], self._values, self._note)
 
     def _pixels(self, pixels: Array, converter: Converter | None = None) -> Array:
-        """From values of 0 to 255 to those that the port stores."""
+        """Converts values of 0 to 255 to those that the port stores."""
         converter = converter or self._converters[0]
         if pixels.min() < 0 or pixels.max() > 255.001:
             raise ValueError("--pixel-range is for pixels from 0 to 255, but it has other values")
         if self._pixel_range is None and (dtype := converter.tensor.type.dtype) in ("int8", "uint8"):
             low = np.iinfo(dtype).min
             self._note(f"Pixels were stored as {low} (black) to {low + 255} (white). See --pixel-range.")
-            levels: Array = np.floor(pixels * 256 / 255).clip(0, 255)  # of equal width, for pixels of more bits
+            # Pixels of more than 8 bits fall into 256 levels of equal width.
+            levels: Array = np.floor(pixels * 256 / 255).clip(0, 255)
             return levels + low
         black, white = (0, 1) if self._pixel_range is None else self._pixel_range
         self._note(f"Pixels were scaled to real values from {black:g} (black) to {white:g} (white). See --pixel-range.")
@@ -232,5 +234,5 @@ class SampleSet:
 
 
 def read_samples(given: Samples, ports: Sequence[Port], side: str) -> list[Array]:
-    """For values that are already quantised. `side` is "input" or "output"."""
+    """Reads values that are already quantised. `side` is "input" or "output"."""
     return SampleSet(ports, side, values="stored").add(given).arrays()

@@ -20,15 +20,15 @@ from microkiln.compiler.ir.tensor import Array, Shape, TensorType
 
 PIECE_VALUES = 1 << 17
 _IN_MEMORY_BYTES = 1 << 22
-_MAX_HEADER_BYTES = 10_000  # as numpy has it, which however reads any header before it measures it
-_MAX_WHOLE_BYTES = 1 << 28  # of an array that is read whole, or that is compressed beyond _MAX_RATIO
+_MAX_HEADER_BYTES = 10_000  # numpy has the same limit, but reads the whole header before it checks
+_MAX_WHOLE_BYTES = 1 << 28  # limits an array that is read whole, or is compressed beyond _MAX_RATIO
 _MAX_RATIO = 100
-_MAX_ITEM_BYTES = 1024  # which leaves room for the names of classes
+_MAX_ITEM_BYTES = 1024  # large enough for strings that name classes
 
 
 @dataclass(frozen=True)
 class Source:
-    """`take` gives the next so many values."""
+    """An array that is read from front to back: `take(n)` returns its next n values."""
 
     dtype: np.dtype[Any]
     shape: Shape

@@ -57,7 +57,7 @@ class Classifier:
         return Accuracy(top1=correct / len(truth), correct=correct, samples=len(truth))
 
     def read_truth(self, truth: Truth, samples: SampleSet) -> Array:
-        """Each sample's class."""
+        """Reads each sample's true class."""
         with refusing(os.fspath(truth) if isinstance(truth, str | os.PathLike) else "the true classes"):
             found = TruthReader(self._classes, samples, self.notes.append).read(truth)
         if self._meaning is Meaning.LOGIT:

@@ -1,4 +1,4 @@
-"""From the values that came to those that a port stores."""
+"""Converts the values that a user gave to those that a port stores."""
 
 import math
 from collections import Counter
@@ -10,7 +10,7 @@ from microkiln.compiler.ir.tensor import Array, Shape, Tensor, TensorType
 
 
 def count_samples(dtype: str, shape: Shape, wanted: TensorType, what: str) -> int:
-    """Axes of 1 may be left out of a sample or added to it, and a sample may be flat."""
+    """How many samples an array holds. A sample may be flat, and may lack or add axes of length 1."""
     forms = _squeezed(wanted.shape), _squeezed((wanted.size,))
     if _squeezed(shape[1:]) not in forms and shape not in forms and not _lacks_ones(shape, wanted):
         came = TensorType(dtype, shape)
@@ -25,7 +25,7 @@ def _squeezed(shape: Shape) -> Shape:
 
 
 def _lacks_ones(shape: Shape, wanted: TensorType) -> bool:
-    """Whether it is one sample without its batch axis, its single channel or both."""
+    """Whether the shape is that of one sample without its batch axis, its single channel or both."""
     shapes = [wanted.shape, *([wanted.shape[1:]] if wanted.shape[:1] == (1,) else [])]
     return shape in shapes + [each[:-1] for each in shapes if len(each) > 2 and each[-1] == 1]
 
@@ -35,7 +35,7 @@ def is_quantized(tensor: Tensor) -> bool:
 
 
 def held_range(tensor: Tensor) -> tuple[float, float]:
-    """Of all that its type can hold."""
+    """The lowest and highest real values that the tensor's type can hold."""
     if np.dtype(tensor.type.dtype).kind not in "iu":
         return (0, 1) if tensor.type.dtype == "bool" else (-math.inf, math.inf)
     limits = np.iinfo(tensor.type.dtype)
@@ -45,7 +45,7 @@ def held_range(tensor: Tensor) -> tuple[float, float]:
 
 @dataclass
 class Converter:
-    """Converts for one port, and counts what it did."""
+    """Converts values for one port, and keeps counts for the notes."""
 
     tensor: Tensor
     what: str

@@ -1,4 +1,4 @@
-"""Finding the files of samples, and refusing one by its name."""
+"""Finds the files of samples, and names the file in a refusal."""
 
 import os
 import re
@@ -22,7 +22,7 @@ _DAMAGE = ValueError, TypeError, EOFError, OverflowError, NotImplementedError, z
 
 
 def sample_files(path: Path, note: Callable[[str], None]) -> list[Path]:
-    """The file, or the samples in a folder and its folders."""
+    """The file itself, or else the samples in a folder and its subfolders."""
     if not path.is_dir():
         return [path]
     files = files_in(path)
@@ -42,7 +42,9 @@ def sample_files(path: Path, note: Callable[[str], None]) -> list[Path]:
 
 
 def _originals(files: list[Path]) -> set[Path]:
-    """Sounds beside the arrays of their features, and unreadable files beside what they were converted to."""
+    """The files to skip because a converted copy lies beside them: sounds with arrays of features, and unreadable
+    ones..
+    """
     arrays = {each.with_suffix("") for each in files if each.suffix.lower() in ARRAY_SUFFIXES}
     converted = arrays | {each.with_suffix("") for each in files if is_recording(each)}
     heard = {each for each in files if each.suffix.lower() in sounds.SUFFIXES and each.with_suffix("") in arrays}
@@ -50,18 +52,18 @@ def _originals(files: list[Path]) -> set[Path]:
 
 
 def is_sample(path: Path) -> bool:
-    """Whether a folder's file of that name may be read as samples."""
+    """Whether a file of that name in a folder may be read as samples."""
     return path.suffix.lower() in ARRAY_SUFFIXES + tables.SUFFIXES or is_recording(path)
 
 
 def is_recording(path: Path) -> bool:
-    """A picture or a sound."""
+    """Whether the file is a picture or a sound."""
     suffix = path.suffix.lower()
     return suffix not in ARRAY_SUFFIXES + tables.SUFFIXES and (suffix in sounds.SUFFIXES or suffix in images.suffixes())
 
 
 def files_in(folder: Path) -> list[Path]:
-    """All but the clutter, through links, and by name with 2 before 10."""
+    """Lists the files by name, with 2 before 10. It follows links, and skips hidden and system files."""
 
     def order(found: Path) -> list[list[str | int]]:
         parts = (re.split(r"([0-9]+)", part.lower()) for part in found.parts)
@@ -79,7 +81,7 @@ def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
                 raise ValueError("it is a link that leads nowhere")
         if entry.is_file():
             yield entry
-        elif entry.is_dir() and not any(each.is_relative_to(entry.resolve()) for each in above):  # or it is a cycle
+        elif entry.is_dir() and not any(each.is_relative_to(entry.resolve()) for each in above):  # or it would loop
             yield from _walk(entry, (*above, entry.resolve()))
 
 

@@ -15,7 +15,7 @@ from microkiln.compiler.ir.tensor import Array, Shape
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-# Pillow has other programs open these, or can only name them.
+# Pillow opens these only through other programs, or can only identify them.
 _LEFT_OUT = {"EPS", "IPTC", "WMF", "BUFR", "GRIB", "HDF5", "MPEG"}
 _ONE_PICTURE = ("MPO", "PSD")  # their other frames are previews and layers
 _MAX_BYTES, _MAX_PIXELS, _MAX_PIXELS_OF_ALL_PAGES = 2**28, 2**26, 2**30
@@ -45,10 +45,11 @@ class Pictures:
 
     def __init__(self, shape: Shape, note: Callable[[str], None]) -> None:
         self._shape, self._note = shape, note
-        self._whites: dict[str, tuple[int, Path]] = {}  # for each mode that leaves it open, with the file that set it
+        # For float and 32-bit images, the value taken for white and the file that decided it.
+        self._whites: dict[str, tuple[int, Path]] = {}
 
     def read(self, path: Path) -> Iterator[Array]:
-        """Each page, from 0 to 255."""
+        """Yields each page's pixels, as values from 0 to 255."""
         from PIL import Image, ImageOps, UnidentifiedImageError
 
         height, width, channels, channels_first = _geometry(self._shape)
@@ -83,7 +84,7 @@ class Pictures:
         return image.convert(_MODES[channels])
 
     def _deep(self, image: "Image", page: "Image", path: Path) -> "Image":
-        """Grey of more than 8 bits, which Pillow's conversions would clip."""
+        """Scales grey of more than 8 bits, which Pillow's conversions would clip."""
         from PIL import Image
 
         values, tags = np.asarray(image), getattr(page, "tag_v2", {})
@@ -103,11 +104,13 @@ class Pictures:
         return Image.fromarray(pixels.astype(np.float32))
 
     def _white(self, values: Array, path: Path) -> int:
-        """Floats and 32-bit integers have no agreed white, so it is the usual one that fits, and the same for all."""
+        """Floats and 32-bit integers have no agreed white, so this takes a usual one that fits, the same for all
+        files..
+        """
         kind, top = "float" if values.dtype.kind == "f" else "32-bit", values.max()
         if not top:
             return 1
-        usual = {1: 0, 255: 2, 65_535: 255}  # each with what the lightest pixel must exceed
+        usual = {1: 0, 255: 2, 65_535: 255}  # each usual white, and the value that the lightest pixel must exceed
         if kind != "float":
             usual = {255: 0, 65_535: 255, int(np.iinfo(values.dtype).max): 2**24}
         if not (white := next((white for white, least in usual.items() if least < top <= white), 0)):
@@ -124,8 +127,8 @@ def _pages(path: Path) -> Iterator["Image"]:
 
     if path.stat().st_size > _MAX_BYTES:
         raise ValueError("it is larger than the limit of 256 MiB")
-    content = io.BytesIO(path.read_bytes())  # a file would make room for any length that a chunk claims
-    with warnings.catch_warnings(action="ignore"):  # they are about metadata and size
+    content = io.BytesIO(path.read_bytes())  # reading from a file would allocate any length that a chunk claims
+    with warnings.catch_warnings(action="ignore"):  # Pillow's warnings are only about metadata and size
         stored = Image.open(content, formats=_formats())
         count = 1 if stored.format in _ONE_PICTURE else getattr(stored, "n_frames", 1)
     is_cover, pixels = count > 1 and stored.info.get("default_image", False), 0  # a cover stands in for an animation

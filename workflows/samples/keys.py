@@ -18,7 +18,7 @@ CLASS_KEYS = (*CLASS_COLUMNS, "y", "Y")
 
 
 def misleading_names(ports: Sequence[Port], side: str) -> list[str]:
-    """The converter may reorder ports that Keras has named by their positions."""
+    """Warns of ports that Keras named by their positions, and that the converter then reordered."""
     numbered = {f"{side}_{index}" for index in range(len(ports))}
     if numbered != {port.name for port in ports} or all(p.name == f"{side}_{i}" for i, p in enumerate(ports)):
         return []
@@ -41,7 +41,8 @@ def of_archive(arrays: Mapping[str, Callable[[], Source]], ports: Sequence[Port]
     unnamed = [f"arr_{index}" for index in range(len(ports))]
     others = [name for name in arrays if name not in CLASS_KEYS]
     has_extra = side == "input" and set(others) == {*unnamed, (last := f"arr_{len(ports)}")}
-    if has_extra and arrays[last]().shape[1:] != arrays["arr_0"]().shape[1:]:  # so it may be the classes
+    # The last array may then hold the classes.
+    if has_extra and arrays[last]().shape[1:] != arrays["arr_0"]().shape[1:]:
         others.remove(last)
     if set(others) == set(unnamed):
         return [arrays[name]() for name in unnamed]

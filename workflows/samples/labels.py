@@ -18,7 +18,7 @@ _NUMBERED = (
 
 
 class Classes:
-    """`count` is None if the model does not tell. Each line has a name, perhaps with its number."""
+    """A model's classes. `count` is None if the model does not tell. Each line has a name, and perhaps its number."""
 
     def __init__(self, count: int | None, lines: Sequence[str] = ()) -> None:
         self.count = count
@@ -39,8 +39,11 @@ class Classes:
         return bool(self._named(text)) or self._numbered(text) is not None
 
     def indices(self, texts: Sequence[str], are_names: bool = False, evidence: Iterable[str] = ()) -> Array:
-        """Labels may be numbers themselves. Then the texts' numbers are all labels or all indices, whichever fits.
-        Where both do, only `are_names` can decide. `evidence` has the classes of the same data set's other samples."""
+        """Finds the class that each text means.
+
+        Labels may be numbers themselves. Then the texts' numbers are all labels or all indices, whichever fits. Where
+        both do, only `are_names` can decide. `evidence` has the classes of the same data set's other samples.
+        """
         distinct = list(dict.fromkeys([*texts, *filter(self.knows, dict.fromkeys(evidence))]))
         found = {text: self._index(text) for text in distinct}
         numbers = [text for text in distinct if _whole(text) is not None]
@@ -81,7 +84,7 @@ class Classes:
 
 
 def _numbered_names(lines: Sequence[str]) -> dict[int, str]:
-    """Empty unless the lines below any titles have all the numbers from 0, or from 1."""
+    """The names by their numbers. It is empty unless the lines below any titles are numbered from 0 or from 1."""
     for pattern in _NUMBERED:
         found = list(dropwhile(lambda match: not match, map(pattern.fullmatch, lines)))
         listed = {int(float(match["number"])): _cell(match["name"]) for match in found if match}
@@ -98,6 +101,6 @@ def _whole(text: str) -> int | None:
 
 
 def _cell(line: str) -> str:
-    """Without the quotes and the empty cells that a spreadsheet adds."""
+    """Strips the quotes and the empty cells that a spreadsheet adds."""
     text = line.strip().strip("\ufeff\u200b").strip(",;\t ")
     return text[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', text) else text

@@ -34,7 +34,7 @@ def names_of(files: Iterable[Path], folder: Path | None, names: Iterable[str]) -
 def _matches(
     file: Path, depth: int, whole: Mapping[_Parts, list[str]], ends: Mapping[_Parts, list[str]]
 ) -> Iterator[list[str]]:
-    """The best first."""
+    """Yields the names that match the file, the best match first."""
     path = os.path.abspath(file)  # noqa: PTH100, as links must stay
     forms = [*_spellings(path), *_spellings(path.removesuffix(file.suffix))]
     for length in range(len(forms[0]) - 1, 0, -1):
@@ -45,6 +45,6 @@ def _matches(
 
 
 def _spellings(name: str) -> tuple[_Parts, _Parts]:
-    """Exact, and then as Windows and spreadsheets see it: in any case, and with no zeros before a number."""
+    """The name's exact parts, and its parts as Windows and spreadsheets see them: without case or leading zeros."""
     parts = [part for part in re.split(r"[/\\]", plain(name)) if part not in ("", ".", "..")]
     return ("exact", *parts), ("loose", *(re.sub(r"^0+(?=[0-9]+$)", "", part.casefold()) for part in parts))

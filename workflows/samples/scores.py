@@ -15,10 +15,10 @@ from microkiln.workflows.samples.conversion import held_range, is_quantized
 Range = tuple[float, float]
 
 _ANY, _UNKNOWN = (-math.inf, math.inf), (math.nan, math.nan)
-_SLACK = 0.02  # for the steps of a quantised probability
+_SLACK = 0.02  # a quantised probability may overshoot 0 or 1 by this much
 _MOVING = {"RESHAPE", "COPY", "TRANSPOSE", "QUANTIZE", "DEQUANTIZE", "CAST", "SLICE"}
 _KEEPING = _MOVING | {"GATHER", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "AVERAGE_POOL_2D", "MAX_POOL_2D", "ROUND"}
-# Each has its extremes where its operands have theirs.
+# Each of these functions takes its extreme values at the ends of its operands' ranges.
 _MONOTONIC: dict[str, Callable[..., Array]] = {
     "ADD": np.add,
     "SUB": np.subtract,
@@ -35,13 +35,13 @@ _MONOTONIC: dict[str, Callable[..., Array]] = {
 class Meaning(Enum):
     SCORES = auto()  # one for each class
     CLASS = auto()  # the class itself, or the best classes in order
-    PROBABILITY = auto()  # of the second of two classes, as are the next two
+    PROBABILITY = auto()  # this and the next two describe the second of two classes
     LOG_PROBABILITY = auto()
     LOGIT = auto()
 
 
 def meaning_of(output: Tensor, graph: Graph) -> Meaning:
-    """Raises ValueError if it tells no one class for each sample."""
+    """Raises ValueError if the output does not give one class for each sample."""
     tensor = output
     while (node := graph.producers.get(tensor)) and node.op.name in _MOVING:
         tensor = node.inputs[0]

@@ -21,10 +21,10 @@ class Sounds:
 
     def __init__(self, converter: Converter, values: str, note: Callable[[str], None]) -> None:
         self._converter, self._values, self._note = converter, values, note
-        self._first: tuple[int, Path] | None = None  # a rate, and the file that has it
+        self._first: tuple[int, Path] | None = None  # the first sample rate that was met, and its file
 
     def read(self, path: Path) -> Iterator[Array]:
-        """Each window, as the port stores it."""
+        """Yields each window of the recording, as the port stores it."""
         import soundfile
 
         length, channels, channels_first = _geometry(self._converter.tensor)
@@ -73,7 +73,7 @@ class Sounds:
         return max(count, 1)
 
     def _stored(self, window: Array) -> Array:
-        """From values of -1 to 1."""
+        """Converts values of -1 to 1 to those that the port stores."""
         tensor, values = self._converter.tensor, self._values
         low, high = held_range(tensor)
         if tensor.type.dtype == "float32" or values == "real" or (values == "auto" and -4 < low < 0 < high < 4):
@@ -84,7 +84,7 @@ class Sounds:
             limits = np.iinfo(tensor.type.dtype)
             half = (limits.max - limits.min + 1) / 2
             return self._converter.stored((np.round(window * half) + half + limits.min).clip(limits.min, limits.max))
-        if low < -(2**12) and 2**12 < high < 2**17:  # it counts in the steps of 16-bit sound
+        if low < -(2**12) and 2**12 < high < 2**17:  # the port's real values are those of 16-bit sound
             return self._converter.real(np.round(window * 2**15).clip(-(2**15), 2**15 - 1))
         raise ValueError(
             f"{self._port}, for values from {low:.3g} to {high:.3g}, which is no waveform's range. {_FEATURES}. "
@@ -93,7 +93,7 @@ class Sounds:
 
 
 def _geometry(tensor: Tensor) -> tuple[int, int, bool]:
-    """The length, the channels, and whether those come first."""
+    """The input's length, its number of channels, and whether the channels come first."""
     match [size for size in tensor.shape if size > 1] or [1]:
         case [length]:
             return length, 1, False

@@ -23,16 +23,16 @@ _SNIFFED_LINES = 100
 _SHORTEST_NUMBERED_HEADER = 4  # fewer numbers in a row, such as 0,1,2, may well be data
 _NUMBER = re.compile(r"[+-]?((\d++[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf|infinity|nan)", re.IGNORECASE | re.ASCII)
 _MAYBE_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_ERROR = re.compile(r"#([A-Z/0]+[!?]|N/?[ADV]\b|#+[,;\t])")  # a spreadsheet's, and so no comment
+_ERROR = re.compile(r"#([A-Z/0]+[!?]|N/?[ADV]\b|#+[,;\t])")  # a spreadsheet's error value, which is not a comment
 _PLAIN = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-"} | dict.fromkeys("\ufeff\u200b\x1a"))
 _TRUTHS = {"true": "1", "false": "0"}
 
-Row = tuple[int, list[str]]  # with its line's number
+Row = tuple[int, list[str]]  # a line's number and its cells
 
 
 @dataclass(frozen=True)
 class Table:
-    """Its rows are read again for each use, and never all held."""
+    """A table reads its rows again for each use, so that they are never all in memory."""
 
     path: Path
     delimiter: str | None  # None for spaces
@@ -86,12 +86,12 @@ class Table:
         return [cells[0] for _, cells in self.rows()] if self.has_ids else None
 
     def rows(self) -> Iterator[Row]:
-        """A header of words may stand again, as in files that were joined."""
+        """Skips a header that is repeated, as in files that were joined."""
         repeated = None if all(map(is_number, self.header)) else self.header
         return (row for row in _rows(self.path, self.delimiter) if row[0] >= self.first_line and row[1] != repeated)
 
     def numbers(self) -> Iterator[Array]:
-        """Each row, without its class or its id. All are as long as the first."""
+        """Yields each row without its class or its id. All must be as long as the first."""
         left_out, width, marks = self._left_out, None, _Marks(self.delimiter)
         for line, cells in self.rows():
             if len(cells) != (width := width or len(cells)):
@@ -111,7 +111,7 @@ class _Marks:
 
     def __init__(self, delimiter: str | None) -> None:
         self._usual = "," if delimiter == ";" else "."
-        self._first: dict[str, str] = {}  # where each was first seen
+        self._first: dict[str, str] = {}  # where each mark was first seen
         self._is_certain = False
 
     def number(self, cell: str, line: int, column: int) -> float:
@@ -132,7 +132,7 @@ class _Marks:
 
 
 def class_column(header: list[str]) -> int | None:
-    """Beside a column named label, one named class or target is like any other."""
+    """The column that holds the classes. One named label outranks one named class or target."""
     named = [index for index, name in enumerate(header) if name.lower() in CLASS_COLUMNS]
     named = [index for index in named if header[index].lower().startswith("label")] or named
     if len(named) > 1:
@@ -154,7 +154,7 @@ def to_number(cell: str) -> float:
 
 
 def text_rows(path: Path) -> Iterator[Row]:
-    """For a file of words, in which spaces separate nothing."""
+    """Reads a file of words, in which spaces separate nothing."""
     return _rows(path, _delimiter(path) or ",")
 
 
@@ -204,5 +204,5 @@ def _rows(path: Path, delimiter: str | None) -> Iterator[Row]:
 
 
 def plain(cell: str) -> str:
-    """The same for all of Unicode's ways to spell it."""
+    """Normalises a cell, so that all of Unicode's ways to spell it are equal."""
     return unicodedata.normalize("NFKC", cell).translate(_PLAIN).strip()

@@ -21,7 +21,7 @@ _TEXT, _ARRAYS = (*tables.SUFFIXES, ".txt"), (".npy", ".npz")
 
 
 class TruthReader:
-    """Its methods give the classes of all the samples that were given, even beyond their limit."""
+    """Its methods return the classes of all the samples that were given, even those beyond --samples."""
 
     def __init__(self, classes: Classes, samples: SampleSet, note: Callable[[str], None]) -> None:
         self._classes, self._samples, self._note = classes, samples, note
@@ -43,11 +43,12 @@ class TruthReader:
         return self._in_order(self._in_table(table))
 
     def _in_order(self, classes: Array) -> Array:
-        """With nothing but their order to go by, the numbers must agree."""
+        """Classes that are matched by their order alone must be as many as the samples."""
         samples = self._samples
         if not (total := samples.total + samples.unread):
             raise ValueError("the samples are noise, which has no classes; give real ones with --input")
-        may_be_more = samples.unread and samples.total > len(samples.counts)  # as the unread files may have several
+        # Each unread file may hold several samples.
+        may_be_more = samples.unread and samples.total > len(samples.counts)
         if len(classes) not in (len(samples), total) and not (may_be_more and len(classes) > len(samples)):
             is_header = len(classes) - 1 == total and not classes[0]
             hint = ". If its first 0 is the header that pandas writes, delete it" * is_header
@@ -94,11 +95,12 @@ class TruthReader:
         if self._is_one_hot(table):
             return self._in_array(table.numbers())
         if table.class_column is None and table.header and table.width == 1 and self._samples.is_cut:
-            self._classes.indices(table.header)  # no count can tell that it is a title, and not a misspelt class
+            # Refuses a header that is no class, since no count shows whether it is a title or a misspelling.
+            self._classes.indices(table.header)
         return self._classes.indices(table.classes())
 
     def _in_array(self, found: Array) -> Array:
-        """A class for each sample, or a row of its classes' probabilities."""
+        """The array has a class for each sample, or a row of probabilities."""
         found, count = np.atleast_1d(found), self._classes.count
         is_row = len(found) == 1 and (len(self._samples) > 1 or found.size != count)
         if found.size in (0, len(found)) or is_row:
@@ -113,7 +115,7 @@ class TruthReader:
         return classes
 
     def _in_folder(self, folder: Path) -> Array:
-        """A subfolder for each class, or a file of classes for each file of samples."""
+        """The folder has a subfolder for each class, or a file of classes for each file of samples."""
         files, counts = files_in(folder), self._samples.counts
         if not counts:
             raise ValueError("a folder gives classes only to samples that come from files")

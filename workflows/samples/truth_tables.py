@@ -20,14 +20,14 @@ from microkiln.workflows.samples.names import names_of
 _Class = TypeVar("_Class", str, int)
 
 _FILE = re.compile(r".+\.[A-Za-z]{3,4}")
-_MAX_NAME_COLUMNS = 16  # the first columns, in which names are looked for
+_MAX_NAME_COLUMNS = 16  # names are looked for in this many columns
 
 
 @dataclass(frozen=True)
 class TruthTable:
     header: list[str]
     rows: list[list[str]]
-    class_column: int | None  # if the header names it
+    class_column: int | None  # None unless the header names it
 
     @classmethod
     def read(cls, path: Path, classes: Classes) -> "TruthTable":
@@ -82,9 +82,9 @@ class TruthTable:
         return self.column(self.width - 1 - name_column)
 
     def by_name(self, samples: SampleSet, note: Callable[[str], None]) -> list[str] | None:
-        """Each sample's class, unless the table names none of their files."""
+        """Matches classes to samples by their files' names. Returns None if the table names none of them."""
         columns = [index for index in range(min(self.width, _MAX_NAME_COLUMNS)) if index != self.class_column]
-        if len(samples.counts) == 1 and samples.total > 1:  # then a number is a row's, not 1.npy's
+        if len(samples.counts) == 1 and samples.total > 1:  # a number then means a row, not a file such as 1.npy
             columns = [index for index in columns if not all(map(tables.is_number, self.column(index)))]
         found = {index: names_of(samples.counts, samples.folder, self.column(index)) for index in columns}
 
@@ -114,7 +114,7 @@ class TruthTable:
         ]
 
     def by_id(self, samples: SampleSet) -> list[str] | None:
-        """For samples that are the rows of one table or array. None if it has no ids."""
+        """Matches classes to the rows of one table or array by their ids. Returns None if there are no ids."""
         classes, files = self.classes(), list(samples.counts)
         if len(files) > 1 or (files and samples.total == 1 and is_recording(files[0])):
             raise ValueError(f"it gives no class for {files[0]}; its first row is {','.join(self.rows[0])[:60]!r}")
@@ -145,7 +145,7 @@ class TruthTable:
 
 
 def of_file(file: Path, count: int, classes: list[_Class]) -> list[_Class]:
-    """One class for all of a file's samples, or one for each."""
+    """A file has one class for all its samples, or one for each."""
     if len(set(classes)) == 1:
         return classes[:1] * count
     if len(classes) != count:

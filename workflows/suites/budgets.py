@@ -32,7 +32,7 @@ BUDGETS = {
 
 
 def read_budgets(given: Mapping[str, float | str | None], board: Board, engine: str | None) -> dict[str, float]:
-    """Refuses one whose figure that board and engine cannot give."""
+    """Refuses a budget for a figure that the board and the engine cannot give."""
     engine = "host" if board.is_host else engine or board.default_engine
     has_cycles = engine == "unicorn" and board.on_unicorn.core.timing is not None
     budgets: dict[str, float] = {}
@@ -79,7 +79,7 @@ def failures_of(result: RunResult, budgets: Mapping[str, float]) -> Iterator[str
 def run_within(
     model: ModelSource, board: BoardSource, inputs: Samples | None = None, **options: Any
 ) -> tuple[RunResult, list[str]]:
-    """`run`, with budgets among its options. It also gives the failures."""
+    """Calls `run`, with budgets among the options. It also returns the failures."""
     given = {key: options.pop(key, None) for key in BUDGETS}
     budgets = read_budgets(given, find_board(board), options.get("engine"))
     if "min_accuracy" in budgets and isinstance(inputs, str | os.PathLike):

@@ -56,7 +56,7 @@ def read_suite(path: Path) -> list[Case]:
 
 
 def selected(cases: Sequence[Case], expression: str | None) -> list[Case]:
-    """Those whose ids hold the words, which `and`, `or` and `not` may join."""
+    """The cases whose ids hold the words, which `and`, `or` and `not` may join."""
 
     def holds(words: list[str], text: str) -> bool:
         terms = zip(["", *words], words, strict=False)
@@ -104,7 +104,7 @@ def _expanded(entry: CaseEntry, folder: Path, room: int) -> Iterator[Case]:
 
 
 def _options(table: Mapping[str, Any]) -> dict[str, Any]:
-    """They may be spelt as on the command line."""
+    """Checks a table of options, whose keys may be spelt as on the command line."""
     names = {key: key.lstrip("-").replace("-", "_").replace("module_name", "name") for key in table}
     try:
         options = converted({names[key]: value for key, value in table.items()}, OptionsTable)
@@ -139,7 +139,7 @@ def _path(given: str, folder: Path) -> Path:
 
 
 def _relative(path: Path, folder: Path) -> str:
-    """On Windows, none leads to another drive."""
+    """On Windows no relative path leads to another drive, so such a path stays absolute."""
     return Path(os.path.relpath(path, folder) if path.anchor == folder.anchor else path).as_posix()
 
 

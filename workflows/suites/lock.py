@@ -1,4 +1,4 @@
-"""The figures that a suite last recorded, in a TOML file with one of them on each line."""
+"""The figures that a suite last recorded, in a TOML file with one figure on each line."""
 
 import hashlib
 import json
@@ -22,7 +22,7 @@ _NAMES = {"cycles": "cycles", "instructions": "instructions", "ram": "RAM", "fla
 
 
 class Record(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
-    """Instructions stand in for cycles where the engine counts only them, in `layers` too."""
+    """One case's figures. Where the engine counts no cycles, instructions take their place, in `layers` too."""
 
     cycles: int | None = None
     instructions: int | None = None
@@ -55,7 +55,7 @@ def read_lock(path: Path) -> dict[str, Record] | None:
 
 
 def update_lock(path: Path, fresh: Mapping[str, Record], gone: Collection[str]) -> None:
-    """It reads the file again, since another run may have recorded other cases meanwhile."""
+    """Reads the file again first, since another run may have recorded other cases meanwhile."""
     try:
         with exclusive(path.resolve().parent):
             kept = {name: record for name, record in (read_lock(path) or {}).items() if name not in gone}
@@ -75,7 +75,7 @@ def write_lock(path: Path, records: Mapping[str, Record]) -> None:
 
 
 def record_of(case: Case, result: RunResult) -> Record:
-    """What the case pins, of what the engine can give."""
+    """The figures that the case pins, as far as the engine gives them."""
     record = Record()
     if "cycles" in case.pinned:
         record.cycles = result.cycles["total"]
@@ -89,7 +89,7 @@ def record_of(case: Case, result: RunResult) -> Record:
 
 
 def drifts(old: Record, new: Record, margin: float) -> Iterator[str]:
-    """A gain counts too, since a loss up to the old figure would otherwise go unseen."""
+    """Describes each figure that moved. A gain counts too, or a later loss back to the old figure would go unseen."""
     for key, name in _NAMES.items():
         before, now = getattr(old, key), getattr(new, key)
         if now is not None and before is None:

@@ -25,13 +25,13 @@ class CaseResult:
     seconds: float
     failures: list[str]
     result: RunResult | None = None  # None where the run did not finish
-    changes: list[LayerChange] = field(default_factory=list)  # since the lock file was written
+    changes: list[LayerChange] = field(default_factory=list)  # the layers that changed since the lock file was written
     locked: Record | None = field(default=None, repr=False)
     record: Record | None = field(default=None, repr=False)
 
     @property
     def not_compared(self) -> str | None:
-        """Why it neither failed nor passed."""
+        """Why the case neither failed nor passed, or None."""
         return None if self.failures or not self.result else why_not_compared(self.result)
 
     @property

@@ -62,7 +62,7 @@ def run_suite(
 
 
 def _reproduction_folders(parent: Path, cases: Sequence[Case]) -> dict[str, Path]:
-    """One of its own for each case, though ids may differ only in what a folder's name cannot hold."""
+    """Gives each case a folder of its own, even if ids differ only in characters that a folder's name cannot hold."""
     folders, seen = {}, Counter[str]()
     for case in cases:
         name = re.sub(r"[^\w=+-]+", "_", case.id).strip("_")
@@ -72,7 +72,7 @@ def _reproduction_folders(parent: Path, cases: Sequence[Case]) -> dict[str, Path
 
 
 def _protect_inputs(suite: Path, cases: Sequence[Case], update: bool, outputs: Sequence[Output]) -> None:
-    """Also those of the cases that are not selected."""
+    """Protects the inputs of every case, selected or not."""
     if not (outputs or update):
         return
     (inputs := Inputs()).add(suite, "the suite")

@@ -23,7 +23,7 @@ class _Html(Template):
 
 
 def figures(case: CaseResult) -> list[str]:
-    """Under COLUMNS, each with its change since the lock file was written."""
+    """The case's cells under COLUMNS, each with its change since the lock file was written."""
     if (result := case.result) is None:
         return [""] * len(COLUMNS)
 

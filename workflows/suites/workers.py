@@ -31,7 +31,7 @@ class Worker:
         self._scratch = tempfile.TemporaryDirectory(prefix="microkiln-", ignore_cleanup_errors=True)
 
     def run(self, arguments: Mapping[str, Any], timeout: float) -> RunResult | str:
-        """The result, or else what went wrong."""
+        """Returns the result, or else a message that says what went wrong."""
         with self._lock:
             if self._is_closed:
                 return "it was cancelled"
@@ -49,7 +49,7 @@ class Worker:
         outcome: RunResult | str | None = None
         try:
             if is_new:
-                pickle.load(process.stdout)  # it is ready, and the case's time starts
+                pickle.load(process.stdout)  # waits until the process is ready, so that starting it is not timed
             timer.start()
             pickle.dump(arguments, process.stdin)
             process.stdin.flush()
@@ -69,14 +69,14 @@ class Worker:
         return f"it crashed: {(signal.strsignal(-code) if code < 0 else None) or f'exit status {code}'}"
 
     def cancel(self) -> None:
-        """Ends its case, from any thread."""
+        """Ends the running case. Any thread may call it."""
         with self._lock:
             self._is_closed = True
             if self._process:
                 _kill(self._process)
 
     def close(self) -> None:
-        """Once no case is running."""
+        """Call it only when no case is running."""
         self._is_closed = True
         self._retire()
         self._scratch.cleanup()
@@ -98,14 +98,14 @@ def _start(scratch: str) -> subprocess.Popen[bytes]:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=environment,
-        # Ctrl-C is for the suite alone to hear.
+        # Only the suite's own process should get Ctrl-C.
         start_new_session=True,
         creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     )
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
-    """With the compilers and emulators that it started."""
+    """Kills the process together with the compilers and emulators that it started."""
     with suppress(OSError):
         if process.returncode is None:
             os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else kill_tree(process)

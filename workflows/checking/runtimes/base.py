@@ -1,4 +1,4 @@
-"""What every runtime does."""
+"""The interface to another runtime."""
 
 import importlib
 import os
@@ -24,7 +24,7 @@ class Runtime(ABC):
     name: ClassVar[str]
     package: ClassVar[str]
     module: ClassVar[str]
-    suffix: ClassVar[str]  # of the files that it runs
+    suffix: ClassVar[str]  # the ending of the files that it runs
 
     def __init__(self, model: ModelSource, graph: Graph) -> None:
         try:
@@ -54,12 +54,12 @@ class Runtime(ABC):
         return [values.reshape(port.tensor.shape) for port, values in zip(self._graph.outputs, found, strict=True)]
 
     def leeway(self, node: Node, values: Sequence[Array]) -> Array | float:
-        """How far its own way of rounding may take a layer from the reference, for the same inputs."""
+        """How far the runtime's own rounding may take a node's output from the reference's, for the same inputs."""
         return hybrid_error(node, values) if isinstance(node.op, Weighted) and is_hybrid(node) else 0
 
     @abstractmethod
     def tensors(self) -> dict[Tensor, Array]:
-        """After an evaluation: the values of those of the graph's that it has."""
+        """The values from the last evaluation, for those of the graph's tensors that the runtime has."""
 
     @abstractmethod
     def _open(self) -> Any: ...
@@ -71,7 +71,7 @@ class Runtime(ABC):
     def _refusing(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:  # each runtime has its own kinds
+        except Exception as error:  # each runtime raises exceptions of its own
             raise Refusal("reference-failed", f"{self.name} cannot run {self._graph.name}: {error}") from None
 
 

@@ -14,7 +14,8 @@ from microkiln.compiler.numerics.rounding_error import near_ties
 from microkiln.compiler.ops.quantized import Rounded, is_quantized
 from microkiln.workflows.checking.runtimes.base import Runtime
 
-# Among the inputs of ONNX's integer products: the data's zero point, and the weights with their zero points.
+# For each of ONNX's integer products, which input is the data's zero point, and which are the weights and their zero
+# points.
 _PRODUCTS: dict[str, tuple[int | None, tuple[int, ...]]] = {
     "MatMulInteger": (2, (1, 3)),
     "DynamicQuantizeMatMul": (None, (1, 3)),
@@ -28,8 +29,10 @@ class OnnxRuntime(Runtime):
     suffix = ".onnx"
 
     def leeway(self, node: Node, values: Sequence[Array]) -> Array | float:
-        """It computes quantised layers in float32, whose error is a good part of a 16-bit step. A table no longer
-        knows its real results, so any may be a tie."""
+        """ONNX Runtime computes quantised layers in float32, whose error is much of a 16-bit step.
+
+        A lookup table no longer has its unrounded results, so any of them may have been a tie.
+        """
         if isinstance(node.op, Rounded) and is_quantized(node.output):
             return 1 if node.output.type.dtype == "int16" else near_ties(node, values)
         return 1 if isinstance(node.op, ops.Lookup) else super().leeway(node, values)
@@ -61,7 +64,7 @@ class OnnxRuntime(Runtime):
 
 
 def _make_weights_unsigned(graph: Any, onnx: Any) -> None:
-    """On x86 without VNNI, onnxruntime's sums of uint8 times int8 saturate, and those of two uint8 are exact."""
+    """On x86 without VNNI, ONNX Runtime saturates when it accumulates uint8 times int8, but not uint8 times uint8."""
     stored = {each.name: each for each in graph.initializer}
     for node in graph.node:
         data_zero, weights = _PRODUCTS.get(node.op_type, (None, ()))

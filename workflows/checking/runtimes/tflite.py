@@ -64,7 +64,7 @@ class LiteRt(_TfliteRuntime):
     name, package, module = "litert", "ai-edge-litert", "ai_edge_litert.interpreter"
 
     def leeway(self, node: Node, values: Sequence[Array]) -> Array | float:
-        """Its dense layers round once."""
+        """LiteRT's dense layers round only once when they requantise."""
         if not (isinstance(node.op, ops.FullyConnected) and is_quantized(node.output)):
             return super().leeway(node, values)
         once = replace(node, op=replace(node.op, rounds_once=True))

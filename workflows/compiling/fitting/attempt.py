@@ -1,4 +1,4 @@
-"""One compilation of the models of an image, and what it is short of."""
+"""One compilation of an image's models, and how much memory it lacks."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -26,10 +26,10 @@ class Shortage:
 
 @dataclass(frozen=True)
 class Attempt:
-    """A bound settles what it can, and only then is anything built."""
+    """It builds an image only to answer what the bounds on its size cannot."""
 
     bundle: Bundle
-    goal: Goal  # with the user's limits
+    goal: Goal  # it has the user's limits, however the models' own goals were tightened
 
     @property
     def ram(self) -> int:
@@ -41,7 +41,7 @@ class Attempt:
 
     @cached_property
     def over_flash_limit(self) -> int:
-        """By how many bytes at least."""
+        """A lower bound on the bytes by which the flash limit is exceeded."""
         limit, constants = self.goal.flash_limit, self.bundle.pool_bytes["constants"]
         if limit is None or bounds.footprint_at_most(self.bundle) <= limit:
             return 0
@@ -70,7 +70,7 @@ class Attempt:
 
     @property
     def lacks_only_ram(self) -> bool:
-        """Then other kernels are of no use."""
+        """If so, smaller kernels would not help."""
         if not self.is_within_limits:
             return False
         assert self.bundle.placement
@@ -78,7 +78,7 @@ class Attempt:
 
     @cached_property
     def bare(self) -> Built:
-        """With no self-test. For one model, this is the image that `run` measures."""
+        """The image without a self-test. For one model, this is the image that `run` measures."""
         first, *others = self.bundle.programs
         return build_to_measure(self.without_self_test().bundle, None if others else harness(first))
 
@@ -88,7 +88,7 @@ class Attempt:
 
     @cached_property
     def shortages(self) -> list[Shortage]:
-        """Of the bare image, or else of a project's firmware."""
+        """The memories that overflow in the bare image, or else in a project's firmware with its self-test."""
         if self._surely_fits or self.bare_shortages:
             return self.bare_shortages
         if not _shortages(self.bare.sizes + bounds.self_test_at_most(self.bundle, self.bare.footprint)):
@@ -104,7 +104,7 @@ class Attempt:
 
 
 def ram_of(*programs: Program) -> int:
-    """What a limit on RAM counts. Models take turns in all but their states."""
+    """The bytes that --ram-limit counts. Models run one at a time, so they share all RAM but their states."""
     stack = max(program.stack_bytes for program in programs)
     driver = max(driver_bytes(program.layers) for program in programs)
     return pools_of(*programs) + sum(program.plan.state_bytes for program in programs) + stack + driver

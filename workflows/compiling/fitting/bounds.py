@@ -9,15 +9,15 @@ from microkiln.compiler.project.firmware import copies_constants
 
 Sizes = Counter[Memory]
 
-_RUNTIME_BYTES = 32 * 1024  # of the toolchain's helpers, such as those for soft floats
-_BOOT_BYTES = 8 * 1024  # of start-up code and the harness
-_LAYER_BYTES = 512  # for a layer's call and the padding of its constants
-_TURN_BYTES = 8  # in the table of a chain's turns
+_RUNTIME_BYTES = 32 * 1024  # the toolchain's helpers, such as those for soft floats
+_BOOT_BYTES = 8 * 1024  # start-up code and the harness
+_LAYER_BYTES = 512  # a layer's call, and the padding of its constants
+_STRIPE_BYTES = 8  # one entry in the table of a cascade's calls
 _MAIN_STACK_BYTES = 1024
-_TEST_BYTES = 6 * 1024  # of a self-test's code and sums, for one model
-_CHECK_BYTES = 128  # for its check of one layer, or of one array of constants
-_PROBE_BYTES = 9  # for its check of one row
-_VARIABLE_BYTES = 512  # for those of `main`, the guards of the pools, and alignment
+_TEST_BYTES = 6 * 1024  # a self-test's code and checksums, for one model
+_CHECK_BYTES = 128  # the self-test's check of one layer, or of one array of constants
+_PROBE_BYTES = 9  # the self-test's check of one row
+_VARIABLE_BYTES = 512  # the variables of `main`, the guards around the pools, and alignment
 
 
 def at_least(bundle: Bundle) -> Sizes:
@@ -31,19 +31,19 @@ def at_least(bundle: Bundle) -> Sizes:
 
 
 def at_most(bundle: Bundle) -> Sizes:
-    """Whichever `main` it has. The bound on the code has room for the self-test's copy."""
+    """An upper bound that holds for the harness and for a self-test alike."""
     assert bundle.placement
     boot = Counter({bundle.board.flash: _BOOT_BYTES, bundle.board.ram: _MAIN_STACK_BYTES})
     return at_least(bundle) + boot + self_test_at_most(bundle, footprint_at_most(bundle))
 
 
 def footprint_at_most(bundle: Bundle) -> int:
-    """The models' own code and constants."""
+    """An upper bound on the models' own code and constants."""
     return bundle.pool_bytes["constants"] + _RUNTIME_BYTES + sum(map(_code_and_operands, bundle.programs))
 
 
 def self_test_at_most(bundle: Bundle, footprint: int) -> Sizes:
-    """With its sample, whose outputs have tolerances too, and a copy of any code that it may inline."""
+    """An upper bound on a self-test: its sample, the outputs with their tolerances, and any code that it inlines."""
     assert bundle.placement
     graphs = [program.graph for program in bundle.programs]
     ports = (port for graph in graphs for port in (*graph.inputs, *graph.outputs * 3))
@@ -57,7 +57,10 @@ def self_test_at_most(bundle: Bundle, footprint: int) -> Sizes:
 
 
 def _code_and_operands(program: Program) -> int:
-    """Code takes under half a byte for each character of its source. C counts for each layer, as it may be inlined."""
+    """An upper bound on a program's code, its constant operands and its initial state.
+
+    Code takes under half a byte for each character of its source. C counts once for each layer, as it may be inlined.
+    """
     functions = [function for layer in program.layers if layer.kernel for function in layer.kernel.functions()]
     texts = [
         *(function.source for function in functions if not function.is_assembly),
@@ -67,5 +70,5 @@ def _code_and_operands(program: Program) -> int:
     read = {*(tensor for layer in program.layers for tensor in layer.operands)}
     stored = (tensor for tensor in read | {port.tensor for port in program.graph.outputs} if tensor.is_constant)
     data = sum(tensor.type.nbytes for tensor in stored) + program.plan.state_bytes
-    turns = sum(1 for stripes in program.plan.stripes for _ in stripes.calls())
-    return sum(map(len, texts)) + _LAYER_BYTES * len(program.layers) + _TURN_BYTES * turns + data
+    stripes = sum(1 for stripes in program.plan.stripes for _ in stripes.calls())
+    return sum(map(len, texts)) + _LAYER_BYTES * len(program.layers) + _STRIPE_BYTES * stripes + data

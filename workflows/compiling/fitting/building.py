@@ -25,7 +25,8 @@ from microkiln.templates import Template
 from microkiln.workflows.compiling.fitting.bounds import Sizes
 
 _REGION = re.compile(r"ORIGIN = (0x\w+), LENGTH = 0x\w+")
-_ROOM = 2**29  # for each region. A script has seven at most, and the first room stays empty
+# The address space that each region gets. A script has seven regions at most, and the first slot stays empty.
+_SLOT_BYTES = 2**29
 
 
 class Built(NamedTuple):
@@ -40,16 +41,16 @@ class _StandIns(Template):
 
 
 def build_to_measure(bundle: Bundle, main: str | None = None) -> Built:
-    """With a project's own `main`, unless it is given another."""
+    """Links the models with `main`, or else with a project's own."""
     files = firmware_files(bundle, main) | _stand_ins(bundle)
-    files[LINKER_SCRIPT], rooms = _roomy(files[LINKER_SCRIPT], bundle.board)
+    files[LINKER_SCRIPT], slots = _with_huge_regions(files[LINKER_SCRIPT], bundle.board)
     sources, sizes = [name for name in files if name.endswith((".c", ".S"))], Counter[Memory]()
     with temporary_folder() as folder:
         write_files(files, folder)
         path = _toolchain(bundle).firmware(folder, sources, LINKER_SCRIPT)
         for start, size in _spans(path):
-            if memory := rooms.get(start // _ROOM):
-                sizes[memory] = max(sizes[memory], start % _ROOM + size)
+            if memory := slots.get(start // _SLOT_BYTES):
+                sizes[memory] = max(sizes[memory], start % _SLOT_BYTES + size)
         footprint = Image.read(path).footprint
     return Built(sizes, footprint.code + footprint.constants)
 
@@ -60,16 +61,16 @@ def _toolchain(bundle: Bundle) -> Toolchain:
     return Toolchain("zig" if is_missing else bundle.toolchain, bundle.board, cached=True)
 
 
-def _roomy(script: str, board: Board) -> tuple[str, dict[int, Memory]]:
-    """The script with each region in a room of its own, and the memory that each room stands for."""
+def _with_huge_regions(script: str, board: Board) -> tuple[str, dict[int, Memory]]:
+    """Moves each region of a linker script to a large slot of its own, and says which memory each slot stands for."""
     memories = {address: memory for memory in board.memories for address in (memory.address, memory.data_address)}
-    rooms: dict[int, Memory] = {}
+    slots: dict[int, Memory] = {}
 
     def moved(region: re.Match[str]) -> str:
-        rooms[room := len(rooms) + 1] = memories[int(region[1], 16)]
-        return f"ORIGIN = {room * _ROOM:#x}, LENGTH = {_ROOM - 1:#x}"
+        slots[slot := len(slots) + 1] = memories[int(region[1], 16)]
+        return f"ORIGIN = {slot * _SLOT_BYTES:#x}, LENGTH = {_SLOT_BYTES - 1:#x}"
 
-    return _REGION.sub(moved, script), rooms
+    return _REGION.sub(moved, script), slots
 
 
 def _spans(image: Path) -> Iterator[tuple[int, int]]:

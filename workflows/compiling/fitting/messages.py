@@ -10,7 +10,7 @@ UNMEASURED = "The code could not be built here, so it is not known whether it fi
 
 
 def notes(attempts: Sequence[Attempt], chosen: Attempt) -> list[str]:
-    """The user asked for what a limit costs, but not for what the board does."""
+    """Says what was given up to fit the board. What a limit costs needs no note, since the user asked for it."""
     wanted = next(each for each in attempts if each.is_within_limits)
     if chosen is wanted:
         return []
@@ -50,7 +50,7 @@ def beyond_limit(attempts: Sequence[Attempt]) -> Refusal:
 def beyond_board(smallest: Attempt) -> Refusal:
     try:
         require_fit(*smallest.bundle.programs)
-    except Refusal as refusal:  # it knows where else there is room
+    except Refusal as refusal:  # its message says which other memory has room
         return refusal
     bundle, shortage = smallest.bundle, smallest.shortages[0]
     memory, names = shortage.memory, " and ".join(program.graph.name for program in bundle.programs)

@@ -12,16 +12,16 @@ from microkiln.workflows.compiling.fitting import messages
 from microkiln.workflows.compiling.fitting.attempt import Attempt, pools_of, ram_of
 
 Compiler = Callable[[Sequence[Goal]], Bundle]  # takes a goal for each model
-_SQUEEZES = 4  # each by what was missing. One more then takes the smallest plans
+_SQUEEZES = 4  # how often plans shrink by just what was missing, before the smallest are taken
 
 
 class Fitted(NamedTuple):
     bundle: Bundle
-    notes: list[str]  # on what was given up to fit the board
+    notes: list[str]  # they say what was given up to fit the board
 
 
 def fit(compile_for: Compiler, models: int, goal: Goal, has_main: bool) -> Fitted:
-    """It prefers code that fits both bare and with a self-test, so that `run` checks the code that `compile` writes.
+    """Prefers code that fits both with and without a self-test, so that `run` checks the code that `compile` writes.
 
     `has_main` says that the models go into a project whose firmware is all ours.
     """
@@ -65,28 +65,30 @@ def _candidates(goal: Goal) -> Iterator[Goal]:
 
 
 def _squeezed(compile_for: Compiler, models: int, goal: Goal) -> Iterator[Attempt]:
-    """The goal's own plans, and then plans with less RAM or with shorter command streams, as the last was short of."""
+    """Yields the goal's own plans, and then plans with less RAM or shorter command streams, whichever was lacking."""
     yield (attempt := Attempt(compile_for(goals := [goal] * models), goal))
     for step in range(_SQUEEZES + 1):
-        for is_utmost in dict.fromkeys([step == _SQUEEZES, True]):
-            tighter = [_tighter(*pair, attempt, is_utmost) for pair in zip(goals, attempt.bundle.programs, strict=True)]
+        for is_smallest in dict.fromkeys([step == _SQUEEZES, True]):
+            tighter = [
+                _tighter(*pair, attempt, is_smallest) for pair in zip(goals, attempt.bundle.programs, strict=True)
+            ]
             if tighter != goals and _figures(bundle := compile_for(goals := tighter)) != _figures(attempt.bundle):
                 yield (attempt := Attempt(bundle, goal))
                 break
         else:
             return
-        if is_utmost:
+        if is_smallest:
             return
 
 
-def _tighter(goal: Goal, program: Program, attempt: Attempt, is_utmost: bool) -> Goal:
+def _tighter(goal: Goal, program: Program, attempt: Attempt, is_smallest: bool) -> Goal:
     programs = attempt.bundle.programs
     if missing := attempt.missing_ram:
         room = ram_of(program) - pools_of(program) + pools_of(*programs) - missing
-        return replace(goal, ram_room=0 if is_utmost else room)
+        return replace(goal, ram_room=0 if is_smallest else room)
     if goal.flash_limit is not None and (own := _stream_bytes(program)):
         share = -(-attempt.missing_flash * own // sum(map(_stream_bytes, programs)))
-        return replace(goal, flash_limit=0 if is_utmost else max(0, own - share))
+        return replace(goal, flash_limit=0 if is_smallest else max(0, own - share))
     return goal
 
 
