@@ -11,20 +11,17 @@ def format_of(tensor: Tensor) -> Format:
     return tensor.type.dtype, tensor.quantization
 
 
-def _shifted(given: Format, source: str, target: str, by: int) -> Format:
-    dtype, quantization = given
-    return (
-        (target, Quantization(quantization.scales, (quantization.zero_points[0] + by,))) if dtype == source else given
-    )
-
-
 def signed(given: Format) -> Format:
     """The int8 format with the same real values as a uint8 one. Any other stays as it is."""
-    return _shifted(given, "uint8", "int8", -128)
+    return ("int8", _shifted(given[1], -128)) if given[0] == "uint8" else given
 
 
 def unsigned(given: Format) -> Format:
-    return _shifted(given, "int8", "uint8", 128)
+    return ("uint8", _shifted(given[1], 128)) if given[0] == "int8" else given
+
+
+def _shifted(quantization: Quantization, by: int) -> Quantization:
+    return Quantization(quantization.scales, (quantization.zero_points[0] + by,))
 
 
 def quantized(values: Array, wanted: Format) -> Array:

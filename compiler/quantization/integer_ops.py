@@ -72,9 +72,9 @@ class IntegerBuilder(Builder):
                 verify_node(node)
                 if np.array_equal(choice.table(node), wanted):
                     return self.into(target, choice, data)
-        return self.into(
-            target, Lookup(tuple(wanted.tolist())) if data.type.dtype == target[0] == "int8" else _once(op), data
-        )
+        if data.type.dtype == target[0] == "int8":
+            return self.into(target, Lookup(tuple(wanted.tolist())), data)
+        return self.into(target, _once(op), data)
 
     def exactly(self, constant: Tensor, dtype: str) -> Tensor:
         """A float constant as integers, if it came from them with one scale, or is a single number."""

@@ -27,12 +27,8 @@ def in_integers(graph: Graph) -> Graph:
     for node in graph.nodes:
         converter.visit(node, targets.get(node.outputs[0]))
     # These floats are now dequantised from their rounded twins, so they no longer hold the model's own values.
-    twinned = (
-        node.output
-        for node in graph.nodes
-        if node.outputs[0] in converter.twins and not isinstance(node.op, ops.Dequantize)
-    )
-    rounded = [tensor for tensor in twinned if tensor.type.dtype == "float32" and targets.get(tensor)]
+    computed = (node.outputs[0] for node in graph.nodes if not isinstance(node.op, ops.Dequantize))
+    rounded = [t for t in computed if t.type.dtype == "float32" and t in converter.twins and targets.get(t)]
     return pruned(with_origins_spread(replace(graph, nodes=tuple(converter.nodes)), rounded))
 
 
@@ -92,8 +88,8 @@ class _Converter(IntegerBuilder):
                 op = replace(op, rounds_once=True)
             self.nodes.append(replace(node, op=op, inputs=tuple(map(without_scales, node.inputs))))
             return
-        back = {"float32": ops.Dequantize(), twin.type.dtype: ops.Reshape(twin.shape)}
-        self.nodes.append(Node(back.get(node.output.type.dtype, ops.Quantize()), (twin,), node.outputs, node.span))
+        back = {"float32": ops.Dequantize(), "uint8": ops.Quantize(), twin.type.dtype: ops.Reshape(twin.shape)}
+        self.nodes.append(Node(back[node.output.type.dtype], (twin,), node.outputs, node.span))
 
     def tabulate(self, node: Node) -> None:
         """Records a table for the output, if the node is elementwise and its inputs all depend on one int8 tensor."""

@@ -72,7 +72,7 @@ def dynamic(text, folder, weights="QInt8", **options):
 
     onnx.save(model_of(text), folder / "float.onnx")
     kind = quantization.QuantType[weights]
-    # With 8 bits of signed weights, which an LSTM always gets, onnxruntime's sums saturate on an x86 without VNNI.
+    # With 8 bits of signed weights, which an LSTM always gets, onnxruntime saturates on an x86 without VNNI.
     options["reduce_range"] = weights == "QInt8" or "LSTM" in text
     quantization.quantize_dynamic(folder / "float.onnx", folder / "int.onnx", weight_type=kind, **options)
     return onnx.load(folder / "int.onnx")

@@ -31,7 +31,8 @@ def _widened(stored: Any) -> set[str]:
         if types := [entry.i for entry in node.attribute if entry.name in ("to", "output_dtype") and entry.i]:
             differs = is_widened(types[0])
         else:
-            differs = not found.isdisjoint(node.input[node.op_type in ("CastLike", "DequantizeLinear") :])
+            takes_second_type = node.op_type in ("CastLike", "DequantizeLinear")
+            differs = not found.isdisjoint(node.input[1:] if takes_second_type else node.input)
         found.update(filter(None, node.output) if differs else ())
     return found - {entry.name for entry in stored.output}
 

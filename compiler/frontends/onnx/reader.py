@@ -154,14 +154,13 @@ class Reader:
             call = OnnxNode(
                 proto.output[0],
                 span,
-                [],
-                self.store.allowance,
-                inputs,
-                attributes,
-                self.opset,
-                len(proto.output),
-                self.dequantized,
-                self.shifted,
+                allowance=self.store.allowance,
+                inputs=inputs,
+                attributes=attributes,
+                opset=self.opset,
+                output_count=len(proto.output),
+                dequantized=self.dequantized,
+                shifted=self.shifted,
             )
             is_plain, converter = self.shifted.isdisjoint(inputs), CONVERTERS[kind]
             results = converter(call) if is_plain else quantization.on_uint16(proto.op_type, converter, call)

@@ -85,15 +85,15 @@ def convolution(call: OnnxNode) -> Tensor:
 def _transposed_convolution(call: OnnxNode) -> Tensor:
     image, weights = as_image(call, call.input(0)), _dense_filters(call)
     strides, extras = _pair(_listed(call, "strides")), _pair(_listed(call, "output_padding"), 0)
-    mode, wanted = _padding_mode(call), _pair(call.get("output_shape", []))
+    mode, wanted = _padding_mode(call), call.get("output_shape", [])
     padding, taken = list[int](), [range(image.shape[0])]
     for axis, (before, after) in enumerate(_listed_padding(call)):
         size, taps = image.shape[axis + 1], weights.shape[axis + 1]
         whole = (size - 1) * strides[axis] + taps + extras[axis]
-        if call.get("output_shape", []) or mode.startswith("SAME"):
-            excess = whole - (wanted[axis] if call.get("output_shape", []) else size * strides[axis])
+        if wanted or mode.startswith("SAME"):
+            excess = whole - (_pair(wanted)[axis] if wanted else size * strides[axis])
             before = max(excess, 0) // 2 if mode == "SAME_UPPER" else -(-max(excess, 0) // 2)
-            after = (excess if call.get("output_shape", []) else max(excess, 0)) - before
+            after = (excess if wanted else max(excess, 0)) - before
         # What is cropped beyond the padding of our operator is left to a slice.
         low, high = taps - 1 - before, taps - 1 + extras[axis] - after
         padding += max(low, 0), max(high, 0)

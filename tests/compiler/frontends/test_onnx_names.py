@@ -49,7 +49,7 @@ def checked(model):
 
 def in_integers(text, folder, *forms):
     samples = list(zip(*seeded_inputs(load(model_of(text).SerializeToString()), 8, 0), strict=True))
-    # With 8 bits of weights, onnxruntime's integer sums saturate on an x86 without VNNI.
+    # With 8 bits of weights, onnxruntime's accumulators saturate on an x86 without VNNI.
     return quantized(model_of(text), samples, folder, *forms, reduce_range=True)
 
 
