@@ -76,7 +76,6 @@ def require_room(factors: Sequence[float] | Array | float, largest: Array | floa
     """To round once, accumulators up to `largest` must fit that many bits, and stay in range when they are scaled."""
     scaled = np.multiply(factors, largest)
     require(np.max(factors) < 2**22, "its scales give an output multiplier outside 0 to 2^22")
-    require(
-        np.max(largest) < 2 ** (bits - 1) and np.max(scaled) < 2**29, f"its accumulators could overflow {bits} bits"
-    )
+    fits = np.max(largest) < 2 ** (bits - 1) and np.max(scaled) < 2**29
+    require(fits, f"its accumulators could overflow {bits} bits")
     require(np.all(np.greater_equal(factors, 2**-32) | (scaled < 0.5)), "its scales give a multiplier below 2^-32")

@@ -104,12 +104,11 @@ class UnidirectionalSequenceLstm(Operator):
 
     def _integer_step(self, node: Node, vectors: Array, hidden: Array, cell: Array) -> tuple[Array, Array]:
         data, hidden_tensor, cell_tensor, weights, recurrent, bias = node.inputs
-        accumulators = saturate16(
-            _scaled(vectors, data, weights, bias.values) + _scaled(hidden, hidden_tensor, recurrent, 0)
-        )
-        admitted, kept, _, shown = _curve(Logistic(), accumulators, GATE_POWER)
+        arguments = _scaled(vectors, data, weights, bias.values) + _scaled(hidden, hidden_tensor, recurrent, 0)
+        arguments = saturate16(arguments)
+        admitted, kept, _, shown = _curve(Logistic(), arguments, GATE_POWER)
         keeping, admitting, showing = product_stages(hidden_tensor, cell_tensor)
-        candidate = _curve(Tanh(), accumulators[2], GATE_POWER)
+        candidate = _curve(Tanh(), arguments[2], GATE_POWER)
         cell = keeping.apply(kept * cell).astype(np.int64) + admitting.apply(admitted * candidate)
         cell = cell.clip(*self.cell_range(cell_tensor)).astype(np.int16)
         return showing.apply(shown * _curve(Tanh(), cell, cell_power(cell_tensor))), cell
@@ -161,9 +160,8 @@ def _weighed(vectors: Array, weights: Tensor) -> Array:
 
 def _scaled(values: Array, vectors: Tensor, weights: Tensor, bias: Array | int) -> Array:
     """The gates' arguments from one matrix, as [gate, batch, unit]."""
-    accumulators = np.einsum(
-        "bi,gui->bug", values.astype(np.int64) - vectors.zero_point, weights.values
-    ) + np.transpose(bias)
+    centred = values.astype(np.int64) - vectors.zero_point
+    accumulators = np.einsum("bi,gui->bug", centred, weights.values) + np.transpose(bias)
     by = gate_multipliers(vectors, weights)
     return saturate16((by.apply_wide if vectors.type.dtype == "int16" else by.apply)(accumulators)).transpose(2, 0, 1)
 

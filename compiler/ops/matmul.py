@@ -85,11 +85,8 @@ class BatchMatmul(Rounded):
         accumulators = first @ second
         if is_quantized(node.output):
             return (self.output_stage(node).apply(accumulators.astype(np.int64)),)
-        return (
-            (accumulators * (node.inputs[1].quantization.scales if is_quantized(node.inputs[1]) else 1)).astype(
-                np.float32
-            ),
-        )
+        scales = node.inputs[1].quantization.scales if is_quantized(node.inputs[1]) else 1
+        return ((accumulators * scales).astype(np.float32),)
 
     def macs(self, node: Node) -> int:
         return node.output.type.size * self.depth(node.inputs[0])

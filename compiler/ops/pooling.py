@@ -114,10 +114,8 @@ class AveragePool2D(Pool, Rounded):
         super().check_types(inputs, outputs)
         area = min(self.size[0], inputs[0].shape[1]) * min(self.size[1], inputs[0].shape[2])
         if is_quantized(inputs[0]):
-            require(
-                area << np.iinfo(inputs[0].type.dtype).bits <= 2**31,
-                f"its accumulator could overflow with {area} values",
-            )
+            bits = np.iinfo(inputs[0].type.dtype).bits
+            require(area << bits <= 2**31, f"its accumulator could overflow with {area} values")
             if self.rounds_once:
                 largest = self.common_count(inputs[0]) * largest_magnitude(inputs[0])
                 require(largest < 2**31, "its windows have too many different sizes to round once")

@@ -38,7 +38,7 @@ def lower(region: Region) -> Kernel:
 
 def _multiply(rows: Array, vector_type: str, unrolled: int) -> products.Product:
     depth, widened = rows.shape[2], vector_type == "int16"
-    if depth < _STEP or products.sum_type(rows, vector_type) != "int32":
+    if depth < _STEP or products.accumulator_type(rows, vector_type) != "int32":
         return products.multiply(rows, vector_type)
     weights, mixed = _pack(rows, widened)
     function = Function.of("product", _Product(depth, widened, mixed, unrolled))

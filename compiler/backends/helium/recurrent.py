@@ -19,7 +19,7 @@ class _Product(Template):
     depth: int
     vector_type: str
     weight_type: str
-    sum_type: str
+    accumulator_type: str
 
 
 def lower(region: Region) -> Kernel:
@@ -27,9 +27,9 @@ def lower(region: Region) -> Kernel:
 
 
 def _multiply(rows: Array, vector_type: str) -> products.Product:
-    sum_type = products.sum_type(rows, vector_type)
-    function = Function.of("product", _Product(rows.shape[2], vector_type, rows.dtype.name, sum_type))
-    return products.Product(function, _pack(rows, vector_type), vector_type, sum_type)
+    accumulator_type = products.accumulator_type(rows, vector_type)
+    function = Function.of("product", _Product(rows.shape[2], vector_type, rows.dtype.name, accumulator_type))
+    return products.Product(function, _pack(rows, vector_type), vector_type, accumulator_type)
 
 
 def _pack(rows: Array, vector_type: str) -> Array:

@@ -20,7 +20,7 @@ class Product:
     function: Function
     weights: Array  # [group, stride]
     vector_type: str
-    sum_type: str
+    accumulator_type: str
 
     @property
     def stride(self) -> int:
@@ -36,7 +36,7 @@ class _Product(Template):
     depth: int
     vector_type: str
     weight_type: str
-    sum_type: str
+    accumulator_type: str
 
 
 @dataclass(frozen=True)
@@ -45,15 +45,15 @@ class _ScaleShort(Template):
     scale: Function
 
 
-def sum_type(rows: Array, vector_type: str) -> str:
+def accumulator_type(rows: Array, vector_type: str) -> str:
     wide = vector_type == "int16" and np.abs(rows.astype(np.int64)).sum(2).max() >= 2**16
     return "float32" if vector_type == "float32" else "int64" if wide else "int32"
 
 
 def multiply(rows: Array, vector_type: str) -> Product:
-    template = _Product(rows.shape[2], vector_type, rows.dtype.name, sum_type(rows, vector_type))
+    template = _Product(rows.shape[2], vector_type, rows.dtype.name, accumulator_type(rows, vector_type))
     interleaved = rows.swapaxes(1, 2).reshape(len(rows), -1)
-    return Product(Function.of("product", template), interleaved, vector_type, template.sum_type)
+    return Product(Function.of("product", template), interleaved, vector_type, template.accumulator_type)
 
 
 def accumulator_bound(weights: Tensor, bias: Tensor | None = None) -> int:
