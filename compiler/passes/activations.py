@@ -4,8 +4,7 @@ import math
 
 from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.ops import Maximum, Relu, Relu0To1, Relu6, ReluN1To1, Reshape
-from microkiln.compiler.ops.binary import Extremum
+from microkiln.compiler.ops import OPERATORS, Clamp, Maximum, Minimum, Reshape
 from microkiln.compiler.ops.quantized import (
     Activation,
     activation_of,
@@ -20,10 +19,10 @@ from microkiln.compiler.patterns import Match, is_constant, is_op
 
 Range = tuple[float, float]
 
-CLAMPS = Relu, Relu6, ReluN1To1, Relu0To1
+CLAMPS = tuple(kind for kind in OPERATORS.values() if issubclass(kind, Clamp))
 _FUSED: tuple[Activation, ...] = "none", "relu", "relu6", "relu_n1_to_1"
 _HOST = has_trait("fuses_activation").optional(is_op("RESHAPE"))
-_CLAMPED = has_trait("is_clamp", _HOST) | is_any(Extremum, _HOST, is_constant())
+_CLAMPED = has_trait("is_clamp", _HOST) | is_any((Maximum, Minimum), _HOST, is_constant())
 
 
 @rewrite(_CLAMPED, opt_level=1)

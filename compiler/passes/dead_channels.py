@@ -15,7 +15,6 @@ from microkiln.compiler.ir.graph import Derivation, Graph, Node
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.fixed_point import INT32_MAX
-from microkiln.compiler.ops.pooling import Pool
 from microkiln.compiler.ops.quantized import activation_range, rounds_once
 from microkiln.compiler.options import Option
 from microkiln.compiler.passes.base import graph_pass
@@ -117,7 +116,8 @@ def _analyse(graph: Graph) -> tuple[dict[Node, _Analysed], dict[Tensor, _Bounds]
         if isinstance(node.op, Weighted):
             analysed[node] = _weigh(node, node.op, given)
             bounds[node.output] = analysed[node].outputs
-        elif isinstance(node.op, Pool) and not rounds_once(node.op):  # which may change the scale
+        elif isinstance(node.op, ops.MaxPool2D | ops.AveragePool2D) and not rounds_once(node.op):
+            # Their results lie between their inputs, in the same scale.
             limits = activation_range(node.op.activation, node.output)
             bounds[node.output] = _Bounds(given.low.clip(*limits), given.high.clip(*limits))
         elif node.op.is_view:

@@ -10,6 +10,8 @@ from microkiln.compiler.ir.graph import Operator
 
 @dataclass(frozen=True)
 class Builtin:
+    """The attributes `activation` and `padding` are stored as the schema's codes, and all others as they are."""
+
     op: type[Operator]
     version: int  # the newest that is supported, which is that of LiteRT 2.4
     options: str | None  # the schema's name for its table of options

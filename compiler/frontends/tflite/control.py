@@ -16,7 +16,7 @@ from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.ir.verifier import verify, verify_node
 from microkiln.compiler.ops import Reshape
 from microkiln.compiler.ops.checks import require
-from microkiln.compiler.ops.control import Control, If, While
+from microkiln.compiler.ops.control import If, While
 from microkiln.compiler.reference import evaluate
 from microkiln.errors import CheckFailed
 
@@ -71,7 +71,7 @@ def _call_once(graph: Subgraph, entry: Entry) -> _Read:
     scope = graph.variables.nested()
     nodes, _ = graph.call(entry.required_options(tflite.CallOnceOptions).InitSubgraphIndex(), [], scope)
     once = _graph(nodes, [], [], scope, scope.used)
-    is_plain = once.has_reference and not any(isinstance(node.op, Control) for node in nodes)
+    is_plain = once.has_reference and not any(node.op.graphs for node in nodes)
     require(is_plain, "its subgraph has an operator that cannot run while compiling")
     verify(once)
     for node in nodes:
