@@ -11,7 +11,7 @@ from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.interface.cost import Goal
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.lowering.cache import KernelCache
-from microkiln.compiler.lowering.lower import Lowered, Lowering, after_partition
+from microkiln.compiler.lowering.lower import Lowered, Lowering, after_partition, backends_in
 from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.memory.external import ExternalBuffer, place_states
 from microkiln.compiler.memory.ordering import order_for_memory
@@ -43,7 +43,7 @@ def compile_graph(
     lowering = Lowering(board, backends, cache, goal)
     layers, plan, least_ram = _within_limit(lowering, graph, externals, state_bytes)
     model_hash = source.file_hash or hashlib.sha256(str(source).encode()).hexdigest()
-    used = tuple(backend for backend in backends if any(layer.target == backend.name for layer in layers))
+    used = backends_in(layers, backends)
     return Program(prefix, board, used, cpu_backend(backends).name, model_hash, graph, layers, plan, least_ram)
 
 

@@ -23,7 +23,7 @@ for _kind in BUILT_IN:
 
 
 def backends_for(board: Board, target: str | None = None, options: TargetOptions | None = None) -> tuple[Backend, ...]:
-    """Those that `target` names, then the board's own, each with its options."""
+    """The backends that `target` names, and then the built-in ones that support the board, each with its options."""
     chosen = parse_target(target or "")
     for kind in BUILT_IN:
         if find_backend(kind.name).supports(board):

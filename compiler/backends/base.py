@@ -1,4 +1,4 @@
-"""What a backend is. The built-in ones use nothing beyond this."""
+"""The interface of a backend. The compiler treats built-in ones and extensions alike, by these members."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -20,7 +20,12 @@ class Backend(ABC):
     name: ClassVar[str]
     merges: ClassVar[bool] = False  # whether neighbouring matches become one region
     can_round_once: ClassVar[bool] = False  # only then is it offered operators that have `rounds_once`, as ONNX's do
-    is_cpu: ClassVar[bool] = False  # whether it writes plain code for the board's core, with no device behind it
+    runs_in_subgraphs: ClassVar[bool] = True  # whether it takes operators inside IF and WHILE
+    depends_on_goal: ClassVar[bool] = True  # whether `lower` reads `region.optimize`; if not, all goals share a kernel
+    is_cpu: ClassVar[bool] = False  # whether it writes plain code for the core, whose copies the planner may drop
+    drives_npu: ClassVar[bool] = False  # whether its kernels are command streams for the board's Ethos-U
+    owns_control_flow: ClassVar[bool] = False  # whether it gets each IF and WHILE that no pattern takes
+    static_bytes: ClassVar[int] = 0  # the static data in its `sources`, which counts against a limit on RAM
     setup: ClassVar[str | None] = None  # a C function `int f(void)`, called at the start of each run
     teardown: ClassVar[str | None] = None  # a C function `void f(void)`, called at its end, also after a failure
 
@@ -32,7 +37,7 @@ class Backend(ABC):
         """What it can compile. Each is registered as `<backend>.<pattern>`, and a later one outranks an earlier."""
 
     def passes_before_partition(self) -> Sequence[Pass]:
-        """They see the whole graph."""
+        """They see the whole graph, and each subgraph of IF and WHILE."""
         return ()
 
     def passes_after_partition(self) -> Sequence[Pass]:
@@ -60,7 +65,7 @@ class Backend(ABC):
 
     @classmethod
     def declared_options(cls) -> dict[str, Option[Any]]:
-        """By the names that the command line uses."""
+        """Its options, by the names that the command line uses."""
         attributes = {name: value for kind in reversed(cls.__mro__) for name, value in vars(kind).items()}
         return {name.replace("_", "-"): value for name, value in attributes.items() if isinstance(value, Option)}
 

@@ -50,8 +50,10 @@ def find_backend(name: str) -> Backend:
 
 
 def patterns_of(backend: Backend) -> list[Pattern]:
-    """The registry's patterns for it, from high priority to low. Its own are made again, so that their checks see the
-    options of this compilation and not the defaults."""
+    """The backend's registered patterns, from high priority to low.
+
+    Those from `patterns()` are made again, so that their checks see the options of this compilation.
+    """
     listed = get_patterns_with_prefix(f"{backend.name}.")
     own = {id(pattern) for pattern in _registered_patterns[backend.name]}
     later = next((position for position, pattern in enumerate(listed) if id(pattern) in own), len(listed))

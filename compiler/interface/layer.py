@@ -1,5 +1,6 @@
 """One step of the compiled model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,6 +22,7 @@ class Layer:
     kernel: Kernel | None  # None for a view
     schedule: Schedule | None = None  # the schedule of its kernel that is being tried, until it is linked
     pieces: Pieces = ()  # a view's inputs, each with its offset from the start of the output
+    inner: tuple["Layer", ...] = ()  # for IF and WHILE, the layers of its subgraphs, which its kernel calls
 
     @property
     def name(self) -> str:
@@ -35,6 +37,13 @@ class Layer:
     @property
     def target(self) -> str:
         return self.region.backend or VIEW
+
+    def nested_steps(self) -> Iterator["Layer"]:
+        """The layers with code inside it, at any depth."""
+        for layer in self.inner:
+            if layer.kernel:
+                yield layer
+                yield from layer.nested_steps()
 
     @property
     def macs(self) -> int:

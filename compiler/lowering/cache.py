@@ -17,7 +17,7 @@ from microkiln.compiler.options import Value
 from microkiln.compiler.passes.context import PassContext
 from microkiln.errors import InternalError, MicrokilnError, Refusal, origin
 
-_MAX_ENTRIES = 1024  # past which the one that has gone unused longest is dropped
+_MAX_ENTRIES = 1024  # beyond this, the least recently used entry is dropped
 _RULE = "-" * 40
 
 
@@ -27,7 +27,7 @@ class CacheKey:
     backend: str
     options: tuple[tuple[str, Value], ...]
     board: Board = field(repr=False)
-    config: frozenset[tuple[str, Value]]  # of the pass context, which lowering may read
+    config: frozenset[tuple[str, Value]]  # the pass context's settings, which lowering may read
 
     @property
     def target(self) -> str:
@@ -36,7 +36,7 @@ class CacheKey:
 
 @dataclass
 class CacheEntry:
-    region: Region = field(repr=False)  # the first that was lowered
+    region: Region = field(repr=False)  # the first region that had this key
     kernel: Kernel
     use_count: int = 0
 
@@ -81,9 +81,10 @@ def _lower(region: Region, backend: Backend, board: Board) -> Kernel:
             kernel = transform(kernel)
         _check(kernel, region)
     except Exception as error:
-        if isinstance(error, Refusal) and error.code == "npu-unreachable":  # about the board, not the region
+        if isinstance(error, Refusal) and error.code == "npu-unreachable":  # the board is at fault, not the region
             raise
-        place, shown = f"{backend.name} cannot lower {describe_span(region.span)}", str(region).splitlines()
+        what = describe_span(region.span) if region.span else region.root.op.name
+        place, shown = f"{backend.name} cannot lower {what}", str(region).splitlines()
         if isinstance(error, MicrokilnError):
             kind = Refusal if isinstance(error, Refusal) else type(error)
             raise kind(error.code, *error.within(place).message.split("\n"), _RULE, *shown, _RULE) from error

@@ -11,7 +11,7 @@ from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.memory.plan import MemoryPlan, Place, alignment_of
 from microkiln.templates import Template
 
-Store = Callable[[str, Array, int], Place]  # keeps a constant, given its role, values and alignment
+Store = Callable[[str, Array, int], Place]  # stores a constant, given its role, values and alignment
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class LayerCall(Template):
 
 
 class Calls:
-    """`is_global` says that the constants are symbols, and need not be passed."""
+    """Makes the calls of one graph's layers. With `is_global` the constants are symbols, and are not passed."""
 
     def __init__(self, layers: Sequence[Layer], plan: MemoryPlan, store: Store, is_global: bool) -> None:
         self._plan, self._store, self._is_global = plan, store, is_global
@@ -46,7 +46,7 @@ class Calls:
         while tensor in self._viewed:
             tensor = self._viewed[tensor]
         raw, word = tensor.values.tobytes(), alignment_of(tensor)
-        # As words, so that it is aligned for its element type.
+        # It is stored as words, so that it is aligned for its element type.
         return self._store("tensor", np.frombuffer(raw + bytes(-len(raw) % word if raw else word), f"<u{word}"), 1)
 
     def call(self, layer: Layer, kernel: Kernel, name: Function | str) -> LayerCall:

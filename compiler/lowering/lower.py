@@ -6,15 +6,13 @@ from typing import NamedTuple
 
 from microkiln.boards import Board
 from microkiln.compiler.backends.base import Backend
-from microkiln.compiler.backends.ethos_u import EthosUBackend
 from microkiln.compiler.interface.cost import Goal
-from microkiln.compiler.interface.kernel import Kernel
 from microkiln.compiler.interface.layer import Layer
-from microkiln.compiler.interface.region import VIEW, Region
-from microkiln.compiler.ir.graph import Graph
+from microkiln.compiler.interface.region import Region
+from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.lowering.cache import KernelCache
-from microkiln.compiler.lowering.control import lower_control
-from microkiln.compiler.lowering.partition import partition, transform_region
+from microkiln.compiler.lowering.control import lower_control, why_not_in_subgraph
+from microkiln.compiler.lowering.partition import Barred, partition, transform_region
 from microkiln.compiler.memory.checker import check_plan
 from microkiln.compiler.memory.donation import Donation
 from microkiln.compiler.memory.external import ExternalBuffer, with_transfers
@@ -26,9 +24,8 @@ from microkiln.compiler.passes import optimize
 from microkiln.compiler.passes.base import Sequential
 from microkiln.compiler.passes.context import PassContext
 
-# Covers the frames from `run` down to the deepest kernel function, even at -O0.
+# This covers the frames from `run` down to the deepest kernel function, even at -O0.
 _FRAME_BYTES = 512
-_DRIVER_BYTES = 16  # of static data in the NPU's driver
 
 
 class Lowered(NamedTuple):
@@ -43,73 +40,80 @@ class Lowering:
     backends: tuple[Backend, ...]
     cache: KernelCache
     goal: Goal
+    is_nested: bool = False  # whether its graphs are the subgraphs of IF or WHILE
 
-    def lower(
-        self, graph: Graph, externals: Sequence[ExternalBuffer], state_bytes: int = 0, *, is_nested: bool = False
-    ) -> Lowered:
+    def lower(self, graph: Graph, externals: Sequence[ExternalBuffer], state_bytes: int = 0) -> Lowered:
         graph, external = with_transfers(graph, externals)
-        layers = self._layers(graph)
+        layers = self._layers(graph, self._barred(graph))
         is_pinned = any(layer.layout for layer in layers)  # Vela's own plan leaves no freedom
         shares = self.goal.shares_memory and PassContext.current().opt_level > 0 and not is_pinned
         if shares:
-            layers, external = without_copies(
-                graph, layers, external, [each.name for each in self.backends if each.is_cpu]
-            )
-        overhead = stack_bytes(layers) + driver_bytes(layers)
-        goal = replace(self.goal, shares_memory=shares and not is_nested)
+            on_cpu = [each.name for each in self.backends if each.is_cpu]
+            layers, external = without_copies(graph, layers, external, on_cpu)
+        overhead = stack_bytes(layers) + sum(each.static_bytes for each in backends_in(layers, self.backends))
+        goal = replace(self.goal, shares_memory=shares and not self.is_nested)
         chosen, least_ram = choose_plan(graph, layers, external, self.board, goal, overhead, state_bytes)
         plan = replace(chosen.plan, state_bytes=state_bytes)
         linked = tuple(self._linked(layer, plan) for layer in chosen.layers)
         check_plan(plan, graph, linked)
         return Lowered(linked, plan, least_ram)
 
-    def _layers(self, graph: Graph) -> list[Layer]:
-        by_name, layers = {backend.name: backend for backend in self.backends}, list[Layer]()
-        regions = partition(graph, self.backends)
-        donation = Donation(graph, regions)
-        for index, region in enumerate(regions):
-            if not (backend := by_name.get(region.backend or VIEW)):
-                layers.append(Layer(index, region, None, None, ((region.inputs[0], 0),)))
-                continue
-            if (passes := after_partition(backend)).passes and PassContext.current().enables(passes.info):
-                region = transform_region(region, passes)
-            if backend.merges:
-                region = replace(region, spent=donation.donated_to(index))
-            else:
-                region = replace(region, optimize=self.goal.kernel_goal)
-            layers.append(Layer(index, region, self._kernel(region, backend)))
-            donation.note(layers[-1])
-        return layers
+    def _barred(self, graph: Graph) -> Barred:
+        names = [each.name for each in self.backends if self.is_nested and not each.runs_in_subgraphs]
+        return {(name, node): "it does not run inside IF or WHILE" for name in names for node in graph.nodes}
 
-    def _kernel(self, region: Region, backend: Backend) -> Kernel:
-        if not (isinstance(region.root.op, Control) and backend.is_cpu):
-            return self.cache.lower_region(region, backend, self.board)
-        inner = replace(
-            self,
-            backends=tuple(each for each in self.backends if each.is_cpu),
-            goal=Goal(self.goal.kernel_goal),
-        )
-        return lower_control(region, optimize, lambda graph, external: inner.lower(graph, external, is_nested=True)[:2])
+    def _layers(self, graph: Graph, barred: Barred) -> list[Layer]:
+        """Only a kernel shows whether it can run in a subgraph. If one cannot, the graph is partitioned again."""
+        regions = partition(graph, self.backends, barred)
+        donation, layers, unfit = Donation(graph, regions), list[Layer](), dict[tuple[str, Node], str]()
+        for index, region in enumerate(regions):
+            layers.append(layer := self._layer(index, region, donation))
+            donation.note(layer)
+            if self.is_nested and layer.kernel and (reason := why_not_in_subgraph(layer.kernel)):
+                unfit |= {(layer.target, node): reason for node in region.nodes}
+        return self._layers(graph, {**barred, **unfit}) if unfit else layers
+
+    def _layer(self, index: int, region: Region, donation: Donation) -> Layer:
+        if region.backend is None:
+            return Layer(index, region, None, pieces=((region.inputs[0], 0),))
+        backend = self._backend(region.backend)
+        if isinstance(region.root.op, Control) and backend.owns_control_flow:
+            return self._control_layer(index, region)
+        if (passes := after_partition(backend)).passes and PassContext.current().enables(passes.info):
+            region = transform_region(region, passes)
+        if backend.merges:
+            region = replace(region, spent=donation.donated_to(index))
+        if backend.depends_on_goal:
+            region = replace(region, optimize=self.goal.kernel_goal)
+        return Layer(index, region, self.cache.lower_region(region, backend, self.board))
+
+    def _control_layer(self, index: int, region: Region) -> Layer:
+        nested = replace(self, goal=Goal(self.goal.kernel_goal), is_nested=True)
+        theirs = [step for each in self.backends if each.runs_in_subgraphs for step in each.passes_before_partition()]
+        passes = Sequential([optimize, *theirs]) if theirs else optimize
+        kernel, inner = lower_control(region, passes, lambda graph, externals: nested.lower(graph, externals)[:2])
+        return Layer(index, region, kernel, inner=inner)
+
+    def _backend(self, name: str) -> Backend:
+        return next(each for each in self.backends if each.name == name)
 
     def _linked(self, layer: Layer, plan: MemoryPlan) -> Layer:
         if not layer.schedule:
             return layer
         kernel = layer.schedule.link(plan.scratch_offsets[layer], tuple(plan.offsets[each] for each in layer.operands))
-        for transform in next(each for each in self.backends if each.name == layer.target).kernel_passes():
+        for transform in self._backend(layer.target).kernel_passes():
             kernel = transform(kernel)
         return Layer(layer.index, layer.region, kernel)
 
 
-def is_on_npu(layer: Layer) -> bool:
-    return layer.target == EthosUBackend.name
+def backends_in(layers: Sequence[Layer], backends: Sequence[Backend]) -> tuple[Backend, ...]:
+    """The backends that have a kernel in these layers, or inside them."""
+    targets = {each.target for layer in layers for each in (layer, *layer.nested_steps())}
+    return tuple(backend for backend in backends if backend.name in targets)
 
 
 def stack_bytes(layers: Sequence[Layer]) -> int:
     return _FRAME_BYTES + max((layer.stack_bytes for layer in layers), default=0)
-
-
-def driver_bytes(layers: Sequence[Layer]) -> int:
-    return _DRIVER_BYTES * any(is_on_npu(layer) for layer in layers)
 
 
 def after_partition(backend: Backend) -> Sequential:

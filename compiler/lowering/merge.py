@@ -12,7 +12,7 @@ from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Tensor
 
-_MAX_WIDTH = 64  # tensors that a region holds at once, since a backend that places them compares each pair
+_MAX_WIDTH = 64  # the most tensors that a region holds at once, since placing them compares each pair
 
 
 def merge_neighbours(graph: Graph, matches: Sequence[Region], merging: Container[str]) -> list[Region]:
@@ -31,7 +31,7 @@ def merge_neighbours(graph: Graph, matches: Sequence[Region], merging: Container
 
 
 def _schedule(needs: Sequence[set[int]], lanes: Sequence[str | None]) -> Iterator[int]:
-    """Stays in a lane while it can, and lets what does not merge go first, so that the lanes' runs are long."""
+    """Orders the matches so that each merging backend, or lane, gets long runs. What never merges goes first."""
     waiting, users = [len(earlier) for earlier in needs], defaultdict(list)
     ready: dict[str | None, list[int]] = defaultdict(list)
     for number, earlier in enumerate(needs):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.interface.region import Part
 from microkiln.compiler.ir.graph import Graph, SourceOp, Span, describe_span, joint_span
 from microkiln.compiler.ir.tensor import Tensor
@@ -13,7 +14,10 @@ _FOLDED, _REMOVED = "folded", "removed"
 
 
 def describe_offloads(source: Graph, program: Program) -> str:
-    """An operator that was decomposed stands under each of its parts, and counts once for each backend."""
+    """An operator that was decomposed stands under each of its parts, and counts once for each backend.
+
+    So does an IF or a WHILE, for the backends of the layers inside it.
+    """
     running = {max(node.span).index for layer in program.layers for node in layer.region.nodes if node.span}
     folded = _folded(source) - running
     types = {op.index: f" -> {node.outputs[0].type}" for node in source.nodes for op in node.span if node.outputs}
@@ -29,7 +33,10 @@ def describe_offloads(source: Graph, program: Program) -> str:
         for part in layer.region.parts or [Part("no code", layer.region.span)]:
             lines.append(f"{layer.target:<14} <-     {part.pattern}, in layer {layer.index}")
             members(layer.target, frozenset(op for op in part.span if op.index not in folded))
-            lines += [f"{'':27}not {refusal.pattern}: {refusal.reason}" for refusal in part.refusals]
+            lines += _refusals(part, 27)
+        for inner, part in _inner_parts(layer):
+            placed |= dict.fromkeys((index, inner.target) for index in layer.source_ops)
+            lines += [f"{inner.target:<14} <-{'':15}{part.pattern}, inside it", *_refusals(part, 37)]
     kept = {index for index, _ in placed}
     gone = {op for op in joint_span(source.nodes) | source.folded if op.index not in kept}
     for target, why, span in (
@@ -44,15 +51,30 @@ def describe_offloads(source: Graph, program: Program) -> str:
     return "\n".join([*heading, *totals, "", *map(printable, lines), ""])
 
 
+def _refusals(part: Part, indent: int) -> list[str]:
+    return [f"{'':{indent}}not {refusal.pattern}: {refusal.reason}" for refusal in part.refusals]
+
+
+def _inner_parts(layer: Layer) -> Iterator[tuple[Layer, Part]]:
+    return ((inner, part) for inner in layer.nested_steps() if not inner.is_transfer for part in inner.region.parts)
+
+
 def require_target(program: Program, backend: str) -> None:
-    if lines := list(_fallbacks(program, backend)):
+    """Of IF and WHILE, it checks the layers inside. The branching itself is the CPU's, like the calls of layers."""
+    if lines := list(dict.fromkeys(_fallbacks(program, backend))):
         raise Refusal("fallback", f"{program.graph.name}: not everything runs on {backend}:", *lines)
 
 
 def _fallbacks(program: Program, backend: str) -> Iterator[str]:
     for layer in program.steps:
-        for part in layer.region.parts if layer.target != backend and not layer.is_transfer else ():
-            yield f"  {describe_span(part.span)} runs on {layer.target}: {why_not(part, backend)}"
+        for each in (layer, *layer.nested_steps()):
+            if each.target == backend or each.is_transfer or each.inner:
+                continue
+            for part in each.region.parts:
+                what = (
+                    describe_span(part.span) if each is layer else f"{each.name} in {describe_span(layer.region.span)}"
+                )
+                yield f"  {what} runs on {each.target}: {why_not(part, backend)}"
 
 
 def why_not(part: Part, backend: str) -> str:

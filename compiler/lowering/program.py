@@ -9,7 +9,7 @@ from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.lowering.lower import is_on_npu, stack_bytes
+from microkiln.compiler.lowering.lower import stack_bytes
 from microkiln.compiler.memory.plan import MemoryPlan, Place, Stripes
 
 
@@ -17,7 +17,7 @@ from microkiln.compiler.memory.plan import MemoryPlan, Place, Stripes
 class Probe:
     """A layer's output, or its next row, at the moment when it can be read."""
 
-    calls: int  # of layers' functions, that have been made by then
+    calls: int  # how many calls of layers' functions have been made by then
     layer: Layer
     tensor: Tensor
     place: Place
@@ -28,7 +28,7 @@ class Probe:
 class Program:
     name: str
     board: Board
-    backends: tuple[Backend, ...]  # those that have a layer
+    backends: tuple[Backend, ...]  # those that have a layer, if only inside IF or WHILE
     cpu_backend: str
     model_hash: str
     graph: Graph
@@ -47,7 +47,10 @@ class Program:
 
     @property
     def uses_npu(self) -> bool:
-        return any(is_on_npu(layer) for layer in self.layers)
+        return any(backend.drives_npu for backend in self.backends)
+
+    def is_on_npu(self, layer: Layer) -> bool:
+        return any(backend.drives_npu and backend.name == layer.target for backend in self.backends)
 
     @property
     def entry(self) -> str:

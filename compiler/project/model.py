@@ -13,7 +13,6 @@ from microkiln.compiler.interface.layer import Layer
 from microkiln.compiler.ir.graph import Port
 from microkiln.compiler.ir.tensor import Array, Tensor
 from microkiln.compiler.lowering.calls import Calls, LayerCall
-from microkiln.compiler.lowering.lower import is_on_npu
 from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.memory.external import place_states
 from microkiln.compiler.memory.plan import Place
@@ -151,7 +150,8 @@ class _Emitter:
             f"{name}.c": _Source(program, inputs, outputs, constants, in_c, calls, resets, mark),
         }
         if constants:
-            streams = frozenset(f"{program.symbol(layer)}_{COMMANDS}" for layer in program.layers if is_on_npu(layer))
+            on_npu = filter(program.is_on_npu, program.layers)
+            streams = frozenset(f"{program.symbol(layer)}_{COMMANDS}" for layer in on_npu)
             templates[f"{name}_constants.c"] = _Constants(program, constants, streams)
         if in_assembly:
             templates[f"{name}_kernels.S"] = _Assembly(program, in_assembly)

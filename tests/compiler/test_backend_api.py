@@ -14,12 +14,15 @@ from microkiln.cli.main import main
 from microkiln.compiler.backends import backends_for
 from microkiln.compiler.backends.portable import PortableC
 from microkiln.compiler.backends.target import parse_target
+from microkiln.compiler.interface.cost import Goal
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import InvalidNode
 from microkiln.compiler.lowering.partition import partition
+from microkiln.compiler.pipeline import compile_graph
 from microkiln.errors import CheckFailed, InternalError, Refusal
 from microkiln.workflows.conformance.graphs import Sketch
 from tests.support.checks import assert_matches_reference
+from tests.support.control_graphs import repeated_in_a_branch, samples_for
 from tests.support.environment import EXAMPLE
 from tests.support.random_graphs import Random, branching_graph, graph_of
 
@@ -233,6 +236,34 @@ def test_a_backends_passes_sources_and_calls():
     assert files.keys() >= {"hooked.h", "hooked.c"}
     assert "model_chain12_0" in files["model.c"]
     assert "hooked.h" not in microkiln.compile(DIAMOND, HOST, target="hooked --longest=0", project="sources").files
+
+
+def test_neighbours_merge_in_a_loop_in_a_branch():
+    graph = repeated_in_a_branch(f"%a: {Q} = ADD(%x, %x)\n%y: {Q} = ADD(%a, %x)", Q)
+    program = assert_matches_reference(graph, "host", target="chain", inputs=samples_for(graph))
+    assert "chain.add+chain.add" in [layer.region.pattern for layer in program.steps[-1].nested_steps()]
+
+
+@pytest.mark.parametrize(("early", "regions"), [("true", [1, 1]), ("false", [2])])
+def test_a_backends_passes_run_in_a_loop_in_a_branch(early, regions):
+    graph = repeated_in_a_branch(f'%y: {Q} = ADD(%x, %x) {{"activation": "relu"}}', Q)
+    program = compile_graph(graph, HOST, backends_for(HOST, f"hooked --early={early}"))
+    assert [len(each.region.nodes) for each in program.steps[-1].nested_steps() if each.target == "hooked"] == regions
+
+
+def test_a_merging_backend_sees_the_goal():
+    program = compile_graph(DIAMOND, HOST, backends_for(HOST, "chain"), goal=Goal("flash"))
+    assert {layer.region.optimize for layer in program.layers if layer.target == "chain"} == {"flash"}
+
+
+def test_a_backends_static_data_counts_against_the_limit():
+    class Heavy(Chain):
+        name = "heavy"
+        static_bytes = 1000
+
+    microkiln.register_backend(Heavy())
+    light, heavy = (compile_graph(DIAMOND, HOST, backends_for(HOST, name)) for name in ("chain", "heavy"))
+    assert heavy.least_ram == light.least_ram + 1000
 
 
 def test_a_backends_passes_obey_the_context():

@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from itertools import count
 
 import pytest
 
@@ -16,9 +15,9 @@ from microkiln.workflows.extensions import backend_options
 from microkiln.workflows.scaffold import new_extension
 from tests.support.environment import ARM_TOOLCHAINS, EXAMPLE, SHARED, needs_shared
 from tests.support.random_graphs import Random, graph_of
+from tests.support.scaffold import INTERRUPT_DRIVEN, scaffold
 
 M4 = "mps2-an386"
-SERIAL = count()
 BACKEND = """
 import microkiln
 class Mine(microkiln.Backend):
@@ -41,18 +40,6 @@ def package(folder, **modules):
 def command(*arguments, **options):
     arguments = [sys.executable, "-m", "microkiln", *map(str, arguments)]
     return subprocess.run(arguments, capture_output=True, text=True, **options)
-
-
-def scaffold(folder, *edits):
-    """Under a new name, since backends stay registered."""
-    name = f"unit{next(SERIAL)}"
-    new_extension(name, folder)
-    for file, old, new in edits:
-        path = folder / "microkiln_extension" / file
-        assert old in path.read_text()
-        path.write_text(path.read_text().replace(old, new))
-    microkiln.load_extensions([folder])
-    return name
 
 
 def test_which_modules_are_scanned(tmp_path):
@@ -238,16 +225,6 @@ def test_the_built_in_backends_conform():
     assert set(microkiln.check_backend("arm-fpu", cases=2).values()) == {2}
     drawn = [f"c.{name.lower()}" for name in sorted(GENERATORS.keys() - {"RESHAPE"})[::4]]
     assert set(microkiln.check_backend("c", "host", cases=2, patterns=drawn).values()) == {2}
-
-
-INTERRUPT_DRIVEN = [
-    ("device.py", "    address = 0x", "    interrupt_number, clock_hz = 40, 100e6\n    address = 0x"),
-    ("device.py", "def finish(self) -> None:", "def finish(self) -> None:\n        self.interrupt = True"),
-    ("device.py", "return int(self.busy", "self.interrupt &= register != Register.BUSY\n        return int(self.busy"),
-    ("backend.py", "def devices(", "def interrupts(self, board): return {40: 'unit_irq'}\n    def devices("),
-    ("templates/driver.c", "/* The", "static volatile int done;\nvoid unit_irq(void) { done = !UNIT[BUSY]; }\n/*"),
-    ("templates/driver.c", "] = command;", '] = (done = 0, command); while (!done) __asm__ volatile("wfe");'),
-]
 
 
 def test_a_driver_can_sleep_until_its_interrupt(tmp_path):

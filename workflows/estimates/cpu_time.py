@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from microkiln.boards import Board
 from microkiln.compiler.ir.graph import Graph
-from microkiln.compiler.lowering.lower import is_on_npu
 from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.numerics.noise import seeded_inputs
 from microkiln.compiler.ops import EthosU, Opaque
@@ -60,4 +59,4 @@ class CpuTimer:
 def _cpu_layers(program: Program) -> tuple[Hashable, ...]:
     """Identifies the CPU's work by its layers and their stripes, since each call takes time too."""
     calls = [call for stripes in program.plan.stripes for call in stripes.calls()]
-    return (*((layer.title, layer.target) for layer in program.steps if not is_on_npu(layer)), *calls)
+    return (*((layer.title, layer.target) for layer in program.steps if not program.is_on_npu(layer)), *calls)

@@ -21,6 +21,10 @@ class EthosUBackend(Backend):
     name = "ethos-u"
     can_round_once = True
     merges = True
+    drives_npu = True
+    runs_in_subgraphs = False  # the driver, the checker and the figures all expect one stream in a layer
+    depends_on_goal = False  # it offers schedules for every goal
+    static_bytes = 16
     separate_layers = Option(False, "Give each operator a stream of its own, so that its output can be captured.")
 
     def supports(self, board: Board) -> bool:

@@ -62,6 +62,7 @@ _FAMILIES: dict[type, Callable[[Region], Kernel]] = {
 class PortableC(TableBackend):
     name = "c"
     can_round_once = True
+    owns_control_flow = True
     kernels = tuple(
         KernelRow(tuple(name for name, op in ops.OPERATORS.items() if issubclass(op, family)), lower)
         for family, lower in _FAMILIES.items()

@@ -5,7 +5,6 @@ from functools import cached_property
 
 from microkiln.boards import Memory
 from microkiln.compiler.interface.cost import Goal
-from microkiln.compiler.lowering.lower import driver_bytes
 from microkiln.compiler.lowering.program import Program
 from microkiln.compiler.project.bundle import Bundle
 from microkiln.compiler.project.firmware import harness
@@ -106,7 +105,7 @@ class Attempt:
 def ram_of(*programs: Program) -> int:
     """The bytes that --ram-limit counts. Models run one at a time, so they share all RAM but their states."""
     stack = max(program.stack_bytes for program in programs)
-    driver = max(driver_bytes(program.layers) for program in programs)
+    driver = sum({each.name: each.static_bytes for program in programs for each in program.backends}.values())
     return pools_of(*programs) + sum(program.plan.state_bytes for program in programs) + stack + driver
 
 
