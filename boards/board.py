@@ -20,7 +20,7 @@ Pages = Annotated[tuple[Address, ...], msgspec.Meta(max_length=256)]
 Positive = Annotated[int, msgspec.Meta(gt=0)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**24)]
 
-BOOT_BLOCK_BYTES = 256  # of one that comes before the vectors
+BOOT_BLOCK_BYTES = 256  # the size of a boot block that comes before the vector table
 
 
 class Memory(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -29,14 +29,14 @@ class Memory(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     size: Positive
     access: Literal["rx", "rw", "rwx"]
     holds: Literal["code", "data", "constants"] | None = None  # what generated firmware puts there
-    npu_ports: tuple[Literal[0, 1], ...] = ()  # those that reach it
+    npu_ports: tuple[Literal[0, 1], ...] = ()  # the NPU's ports that reach it
     wait_states: Count = 0  # extra cycles for each access of the core that no cache serves
-    line_bytes: Annotated[int, msgspec.Meta(gt=0, le=2**16)] = 4  # that one such access brings
-    cache_bytes: Count = 0  # of a cache or accelerator before it, in lines of that size
+    line_bytes: Annotated[int, msgspec.Meta(gt=0, le=2**16)] = 4  # how many one such access fetches
+    cache_bytes: Count = 0  # the size of a cache or flash accelerator in front of it, which has such lines
     npu_timing: MemoryTiming | None = None
     data_address: Address | None = None  # where loads find it, if `address` serves only instructions
-    ready_at_reset: bool = False  # although it is external, since a boot loader sets it up
-    mapped_as_normal: bool = False  # by the start-up code of any other platform, although its address makes it Device
+    ready_at_reset: bool = False  # set for an external memory that a boot loader has already set up
+    mapped_as_normal: bool = False  # set if other platforms' start-up code maps this Device address as Normal
 
     @property
     def is_writable(self) -> bool:
@@ -62,7 +62,7 @@ class Placement(NamedTuple):
 
 
 class SecondCore(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """For a board whose FPU and DSP are on a core that the first has to start."""
+    """How to start the second core, on a board where only that one has the FPU and the DSP extension."""
 
     vector_register: Address
     wait_register: Address
@@ -87,11 +87,11 @@ class Board(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     core_name: str = msgspec.field(name="core")
     clock_hz: Annotated[int, msgspec.Meta(ge=1000, lt=2**32)] | None = None
     float_abi: Literal["soft", "hard"] = "soft"
-    cache_line: Literal[1, 4, 8, 16, 32, 64, 128] = 1  # of the data cache, in bytes
+    cache_line: Literal[1, 4, 8, 16, 32, 64, 128] = 1  # the data cache's line size, in bytes
     qemu_machine: Name | None = None
     default_engine: Literal["unicorn", "qemu"] = "unicorn"
     secure_alias: Address | None = None  # every memory and device appears again this much higher
-    uart: Address | None = None  # of the console, a CMSDK APB UART
+    uart: Address | None = None  # the address of the console, a CMSDK APB UART
     inert_pages: Pages = ()  # devices that firmware may set up, to no effect
     npu: Npu | None = None
     second_core: SecondCore | None = None
@@ -156,7 +156,7 @@ class Board(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def npu_routes(self) -> tuple[Route, Route, Route]:
-        """To the constants, the arena and the fast scratch. Refuses a placement that the NPU cannot work with."""
+        """The routes to the constants, the arena and the fast scratch. Refuses a placement that the NPU cannot use."""
         return self._route("constants"), self._route("arena"), self._route("fast")
 
     def _route(self, pool: str) -> Route:
@@ -164,7 +164,7 @@ class Board(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         may_use_both = pool == "constants" or self.npu.config.is_u65  # an Ethos-U55 cannot write through port 1
 
         def ports_to(memory: Memory) -> list[int]:
-            """The one to prefer comes first."""
+            """The NPU's ports that reach the memory, with the preferred one first."""
             if pool != "constants" and not memory.is_writable:
                 return []
             ports = sorted(memory.npu_ports, reverse=memory == self.constant_memory)

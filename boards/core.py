@@ -11,20 +11,20 @@ class DualIssue(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Which instructions cannot share a cycle, by the starts of their mnemonics."""
 
     alone: tuple[str, ...]
-    first_only: tuple[str, ...]  # of a pair
-    units: tuple[tuple[str, ...], ...]  # of which there is one each
-    late_addends: tuple[tuple[str, int], ...]  # cycles after its issue at which one needs its accumulator
+    first_only: tuple[str, ...]  # these can only be the first of a pair
+    units: tuple[tuple[str, ...], ...]  # each group shares one execution unit
+    late_addends: tuple[tuple[str, int], ...]  # how many cycles after issue each needs its accumulator
 
 
 class CoreTiming(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Cycles at zero wait states. Whatever is not named here takes one."""
 
-    taken_branch: int  # on top of the instruction
-    jump: int | None = None  # the same, for one with no condition
-    mispredicted: int = 0  # in place of that, on a core that predicts
+    taken_branch: int  # the cycles that a taken branch adds
+    jump: int | None = None  # the cycles that an unconditional branch adds
+    mispredicted: int = 0  # the cycles that a wrong prediction adds instead, on a core that predicts
     access: int = 1  # a single load or store
-    next_access: int = 1  # the same, straight after another
-    slow: tuple[tuple[str, int], ...] = ()  # by the start of the mnemonic
+    next_access: int = 1  # a load or store straight after another
+    slow: tuple[tuple[str, int], ...] = ()  # the cycles of slower instructions, by the start of the mnemonic
     latencies: tuple[tuple[str, int], ...] = ()  # from its last cycle until another instruction can use its result
     dual_issue: DualIssue | None = None
 
@@ -33,7 +33,7 @@ class Core(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     architecture: Literal["arm", "riscv", "host"] = "arm"
     features: frozenset[str] = frozenset()  # by LLVM's names
-    gcc_cpu: str | None = None  # where not every supported gcc knows its name
+    gcc_cpu: str | None = None  # the name to give gcc, if not every supported gcc knows the core's own
     gcc_fpu: str | None = None
     zig_fpu: str | None = None
     mpu: Literal["armv7-m", "armv8-m"] | None = None  # None where code never makes an unaligned access

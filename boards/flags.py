@@ -25,7 +25,7 @@ def gcc_packages(board: Board) -> str:
 
 
 def target_flags(board: Board, toolchain: str) -> tuple[str, ...]:
-    """For compiling and for linking."""
+    """The flags that select the core, which both compiling and linking need."""
     if toolchain not in TOOLCHAINS:
         raise Refusal("usage", f"there is no toolchain {toolchain!r}; choose {' or '.join(TOOLCHAINS)}")
     unchecked = ("-fno-sanitize=undefined",) if toolchain == "zig" else ()  # zig checks by default at -O0
@@ -49,7 +49,7 @@ def link_flags(board: Board, toolchain: str) -> tuple[str, ...]:
     if board.is_host:
         return ()
     if toolchain == "zig":
-        # Otherwise it strips the symbols at -Os, and at -O0 links run-time helpers that need a large stack.
+        # Without these, zig strips the symbols at -Os, and at -O0 links run-time helpers that need a large stack.
         return ("-Wl,--gc-sections", "-O2", "-g", "-Wl,--entry=reset_handler")
     # Debian's gcc for RISC-V comes with no C library.
     return (

@@ -8,8 +8,8 @@ _CONDITIONS = "eq|ne|cs|hs|cc|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le"
 _CONDITIONAL_BRANCH = re.compile(rf"(b({_CONDITIONS})[uz]?|cbn?z)(\.w)?")
 _WRITES_NONE = re.compile(r"v?(st|push|cmp)|cmn|tst|teq|s[bhw](sp)?$|b(l?x|eq|ne|lt|ge|gt|le)|cbn?z|tb[bh]|j(al)?r$")
 _WRITES_TWO = ("smull", "umull", "smlal", "umlal", "ldrd")
-_ALSO_READS = re.compile(r"[su]mlal|bfi|movt|vf[nm]|vn?ml")  # its destination
-_TWO_OPERAND = re.compile(r"ad[dc]|su?bc?|and|orr?|[ex]or|bic|ls[lr]|asr|ror|s[lr][la]i")  # which may, too
+_ALSO_READS = re.compile(r"[su]mlal|bfi|movt|vf[nm]|vn?ml")  # these read their destination too
+_TWO_OPERAND = re.compile(r"ad[dc]|su?bc?|and|orr?|[ex]or|bic|ls[lr]|asr|ror|s[lr][la]i")  # these do with two operands
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Instruction:
 
     @property
     def listed_words(self) -> int:
-        """In its register list."""
+        """The number of words in its register list."""
         registers = self.operands.partition("{")[2].split(", ")
         return sum(2 if register.startswith("d") else 1 for register in registers)
 

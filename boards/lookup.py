@@ -24,7 +24,7 @@ _Table: TypeAlias = dict[str, Any]
 SCHEMA = 1
 _MAX_FILE_MIB = 1
 _MAX_HEIRS = 16
-_MAX_MEMORIES = 64  # in one file
+_MAX_MEMORIES = 64  # the most that one board file may declare
 _CATALOG = Path(__file__).with_name("catalog")
 _TABLES: dict[str, type[msgspec.Struct]] = {
     "": Board,
@@ -47,7 +47,7 @@ def all_boards() -> tuple[Board, ...]:
 
 
 def find_board(board: BoardSource) -> Board:
-    """By its name in the catalog, or by the path of a .toml file."""
+    """Finds a board by its name in the catalog, or by the path of a .toml file."""
     if isinstance(board, Board):
         return board
     path = _locate(board, Path())
@@ -158,7 +158,7 @@ def _merged(inherited: _Table, own: _Table) -> _Table:
 
 
 def _memories(path: Path, inherited: list[_Table], own: object) -> list[_Table]:
-    """They merge by name. One that says what it holds takes that from any inherited one."""
+    """Memories merge by name. One that says what it holds takes that from any inherited one."""
     if not (isinstance(own, list) and all(isinstance(each, dict) for each in own)):
         _refuse(path, "each `memory` is a table that begins with [[memory]]")
     if len(own) > _MAX_MEMORIES:

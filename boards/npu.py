@@ -14,8 +14,8 @@ from microkiln.errors import Refusal
 class EventLink(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Renesas' interrupt unit. Each interrupt has a register, IELSRn, which selects an event and latches it."""
 
-    address: Annotated[int, msgspec.Meta(ge=0, lt=2**32, multiple_of=4)]  # of IELSR0
-    event: Annotated[int, msgspec.Meta(gt=0, lt=1024)]  # the NPU's
+    address: Annotated[int, msgspec.Meta(ge=0, lt=2**32, multiple_of=4)]  # where IELSR0 is
+    event: Annotated[int, msgspec.Meta(gt=0, lt=1024)]  # the number of the NPU's event
 
     @property
     def page(self) -> int:

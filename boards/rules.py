@@ -20,7 +20,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def problems(board: Board) -> Iterator[str]:
-    """Each names its key. Only the first is sure to make sense."""
+    """What is wrong with the board. Each problem names its key, and later ones may only follow from the first."""
     if board.core_name not in (cores := all_cores()):
         yield f"`core` is {board.core_name!r}.{suggestion(board.core_name, cores)} The cores are {', '.join(cores)}"
     if board.core.architecture == "host":

@@ -13,7 +13,7 @@ _SHIFTED = re.compile(r", (lsl|lsr|asr|ror) #\d+$")
 
 
 def block_cycles(instructions: Sequence[Instruction], timing: CoreTiming) -> int:
-    """Taken branches and wait states aside. Every register is ready when the run begins."""
+    """The cycles of a block, without taken branches and wait states. Every register is ready when it begins."""
     now, after_access, dual = 0, False, timing.dual_issue
     ready: dict[str, int] = {}
     partner: Instruction | None = None  # issued in the last cycle, with room for another

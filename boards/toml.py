@@ -19,7 +19,7 @@ _HINTS = {
 
 
 def parse_toml(text: str) -> dict[str, Any]:
-    """Raises ValueError."""
+    """Parses TOML, and raises ValueError if it is malformed."""
     if _ENDLESS_KEY.search(text):
         raise ValueError(_TOO_DEEP)
     try:

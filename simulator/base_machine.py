@@ -10,7 +10,7 @@ from microkiln.simulator.image import Image
 
 
 class _Located(CheckFailed):
-    """Its message already says where."""
+    """A failure whose message already says where it happened."""
 
 
 class BaseMachine(ABC):
@@ -23,7 +23,7 @@ class BaseMachine(ABC):
     @property
     @abstractmethod
     def _pc(self) -> int:
-        """The core must have stopped."""
+        """The program counter. The core must have stopped."""
 
     def failure(self, code: str, what: str, address: int | None = None) -> CheckFailed:
         address = self._pc if address is None else address

@@ -19,9 +19,9 @@ from microkiln.errors import Refusal
 ELF_MAGIC = b"\x7fELF"
 _ARCHITECTURES = {"EM_ARM": "arm", "EM_RISCV": "riscv"}
 _ARMV8_1M = 21  # in the build attribute Tag_CPU_arch
-_MAX_BYTES = 2**29  # of the file, and of all that it loads
+_MAX_BYTES = 2**29  # the limit on the file, and on all that it loads
 _MAX_PARTS, _MAX_SYMBOLS, _MAX_NAME_BYTES = 10_000, 500_000, 1024  # a longer name is cut short
-_MAX_SCOPES = 8  # of the build attributes, where a length of 0 would have pyelftools read one for ever
+_MAX_SCOPES = 8  # a scope of build attributes with a length of 0 would have pyelftools read for ever
 _SYMBOL, _VARIABLE, _FUNCTION = struct.Struct("<IIIB3x"), 1, 2
 _UNREADABLE = "unreadable-firmware"
 _DAMAGE = ELFError, ConstructError, struct.error, ValueError, OverflowError, AssertionError, RecursionError
@@ -32,7 +32,7 @@ class Footprint:
     """Bytes outside the .boot sections, which in a generated project hold the start-up code and `main`."""
 
     code: int
-    constants: int  # with initialised data
+    constants: int  # this includes initialised data
     static_ram: int
 
 

@@ -8,7 +8,7 @@ from enum import IntEnum
 from microkiln.boards.ethos_u.configs import ID_WORD, NpuConfig
 
 PAYLOAD_MAGIC = b"COP1"
-ALIGNMENT = 16  # of streams, region bases, weights, scales, bricks and most transfers
+ALIGNMENT = 16  # streams, region bases, weights, scales, bricks and most transfers need this
 
 
 class Tag(IntEnum):

@@ -12,7 +12,7 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True)
 class MemoryTiming:
-    """In NPU clocks. A burst shorter than `burst_bytes` takes as long as a full one."""
+    """A memory's speed, in NPU clocks. A burst shorter than `burst_bytes` takes as long as a full one."""
 
     bytes_per_cycle: float
     burst_bytes: int

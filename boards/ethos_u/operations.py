@@ -75,7 +75,7 @@ class FeatureMap:
     height1: int
     stride_y: int
     stride_x: int
-    stride_c: int  # between bricks
+    stride_c: int  # the distance between bricks
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ class NpuOutput:
 
 @dataclass(frozen=True)
 class ShramLayout:
-    """Bank numbers."""
+    """Where an operation's buffers lie in the SHRAM, as bank numbers."""
 
     input_end: int
     accumulator_start: int

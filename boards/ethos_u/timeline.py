@@ -28,12 +28,12 @@ class OperationTiming:
 
 @dataclass(frozen=True)
 class StreamTiming:
-    """In NPU clocks. Beats are by port."""
+    """A stream's times, in NPU clocks, and its bus beats for each port."""
 
     config: NpuConfig
     operations: tuple[OperationTiming, ...]
     total_cycles: int
-    active_cycles: int  # with an operation under way; the rest is spent waiting for commands
+    active_cycles: int  # the time with an operation under way; the rest is spent waiting for commands
     mac_cycles: int
     read_beats: tuple[int, ...]
     write_beats: tuple[int, ...]
@@ -52,7 +52,7 @@ class _Port:
     """Serves one request at a time. A request takes whatever moments the earlier ones have left free."""
 
     def __init__(self) -> None:
-        self._edges: list[int] = []  # of the busy periods: start, end, start, end, ...
+        self._edges: list[int] = []  # the busy periods, as start, end, start, end, ...
 
     def reserve(self, start: int, cycles: int) -> int:
         """Returns the time at which the request is complete."""
@@ -76,7 +76,7 @@ class Timeline:
         self._ports = [_Port() for _ in range(PORTS)]
         self._beats: Counter[tuple[int, bool]] = Counter()
         self.operations: list[OperationTiming] = []
-        self._now = command_route.timing.read_latency  # of the command being issued
+        self._now = command_route.timing.read_latency  # the time of the command being issued
         self._fetched = self._fetch_time = self._end = 0
         self._mac_cycles = self._drain = 0.0
         self.kernel_ends = [0]

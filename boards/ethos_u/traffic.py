@@ -32,7 +32,7 @@ class Traffic:
 
 
 def read_traffic(feature_map: FeatureMap, block: Shape, elements: int) -> Traffic:
-    """Reading so many elements, block by block."""
+    """The traffic of reading that many elements, block by block."""
     if feature_map.bricks:
         run = BRICK_DEPTH * block.width
     else:

@@ -21,7 +21,7 @@ FIXED_WIDTH = 7  # in place of the values' divisor
 CHUNK = 12
 MAX_LEAD = 8  # values may get this far ahead of zero runs
 
-_SECTION, _PIECE = 16384, 128  # weights; values between possible cuts
+_SECTION, _PIECE = 16384, 128  # the weights in a section, and the values between two possible cuts
 _SLICE_BITS = 32  # a header, and half a chunk of padding
 _MAX_QUOTIENT, _MAX_TRUNCATED = 31, 2
 _CODINGS = [*((divisor, truncated) for divisor in range(6) for truncated in (0, 1)), (FIXED_WIDTH, 0)]
@@ -61,7 +61,7 @@ class _Plan:
     bits: int
     palette: _Palette
     indices: Ints
-    runs: Ints  # of zeros: before the first value, and after each
+    runs: Ints  # the number of zeros before the first value, and after each
     run_divisor: int
     codings: list[int]  # for each piece
 
@@ -168,7 +168,7 @@ def _run_chunks(runs: Ints, divisor: int) -> _Chunks:
 
 
 def _unary(quotients: Ints, step: int) -> Ints:
-    """Each as so many whole steps, and then what is left."""
+    """Writes each quotient in unary, as whole steps and then what is left."""
     counts = quotients // step + 1
     steps = np.full(counts.sum(), step)
     steps[np.cumsum(counts) - 1] = quotients % step

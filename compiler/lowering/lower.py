@@ -19,7 +19,6 @@ from microkiln.compiler.memory.external import ExternalBuffer, with_transfers
 from microkiln.compiler.memory.plan import MemoryPlan
 from microkiln.compiler.memory.search import choose_plan
 from microkiln.compiler.memory.views import without_copies
-from microkiln.compiler.ops.control import Control
 from microkiln.compiler.passes import optimize
 from microkiln.compiler.passes.base import Sequential
 from microkiln.compiler.passes.context import PassContext
@@ -77,7 +76,7 @@ class Lowering:
         if region.backend is None:
             return Layer(index, region, None, pieces=((region.inputs[0], 0),))
         backend = self._backend(region.backend)
-        if isinstance(region.root.op, Control) and backend.owns_control_flow:
+        if region.root.op.graphs and backend.owns_control_flow:
             return self._control_layer(index, region)
         if (passes := after_partition(backend)).passes and PassContext.current().enables(passes.info):
             region = transform_region(region, passes)

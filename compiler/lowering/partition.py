@@ -9,7 +9,6 @@ from microkiln.compiler.backends.registry import patterns_of
 from microkiln.compiler.interface.region import Part, Region
 from microkiln.compiler.ir.graph import Graph, Node, describe_node, describe_span, joint_span
 from microkiln.compiler.lowering.merge import merge_neighbours
-from microkiln.compiler.ops.control import Control
 from microkiln.compiler.passes.base import Pass
 from microkiln.compiler.patterns import Match, Refused
 from microkiln.errors import InternalError, Refusal
@@ -39,7 +38,7 @@ def partition(graph: Graph, backends: Sequence[Backend], barred: Barred | None =
                     refusals[node].append(found)
     for name in (backend.name for backend in backends if backend.owns_control_flow):
         for node in graph.nodes:
-            if isinstance(node.op, Control) and node not in owners:
+            if node.op.graphs and node not in owners:
                 part = Part(f"{name}.{node.op.name.lower()}", node.span, tuple(refusals[node]))
                 owners[node] = Region((node,), node.outputs, name, (part,))
     if orphans := [node for node in graph.nodes if node not in owners and not node.op.is_view]:

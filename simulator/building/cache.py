@@ -13,7 +13,7 @@ from microkiln.simulator.building.files import PARTIAL, write_whole
 
 _DEFAULT_MEGABYTES = 256
 _CHECKSUM_BYTES = 32
-_SIGNATURE = b"microkiln build\n"  # by which an entry is told from a user's own file
+_SIGNATURE = b"microkiln build\n"  # tells an entry from a user's own file
 # zig names its own files, so they get a folder that can be nobody else's.
 _FOLDERS = {"zig": "microkiln-zig"}
 

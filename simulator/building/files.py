@@ -15,7 +15,7 @@ PARTIAL = re.compile(r"\.microkiln-[0-9a-f]{32}\.part")  # the name of a file th
 
 
 def identity(path: Path) -> Identity:
-    """The same for every spelling of a file and every link to it, whether or not it exists yet."""
+    """A key that is the same for every spelling of a file and every link to it, whether or not it exists yet."""
     with suppress(ValueError):  # a NUL in its name
         real = Path(os.path.realpath(path))
         for existing in (real, *real.parents):
@@ -32,7 +32,7 @@ def temporary_path(suffix: str = "") -> Path:
 
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
-    """Unlike tempfile's, it also goes if the interrupt comes while it is being made or removed."""
+    """Unlike tempfile's, this folder is removed even if the interrupt comes while it is being made or removed."""
     folder = temporary_path()
     try:
         folder.mkdir(0o700)
@@ -46,7 +46,7 @@ def temporary_folder() -> Iterator[Path]:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """No other process sees a part of it, and after a failure the file is as it was. It keeps its mode."""
+    """Replaces a file atomically, and keeps its mode. After a failure the file is as it was."""
     staged = path.with_name(f".microkiln-{uuid.uuid4().hex}.part")
     try:
         if is_replacing := path.exists():
@@ -60,7 +60,7 @@ def write_whole(path: Path, content: bytes) -> None:
 
 
 def _copy_access(old: Path, new: Path) -> None:
-    """As far as this user may, and the file system can."""
+    """Copies a file's access rights, as far as this user may and the file system can."""
     with suppress(OSError):
         found = old.stat()
         if sys.platform != "win32":

@@ -63,7 +63,7 @@ def first_failure(
 
 
 def kill_tree(process: subprocess.Popen[bytes]) -> None:
-    """With what it started in turn, where the system tells: on Linux and Windows."""
+    """Ends a process. On Linux and Windows, which list its descendants, it ends those too."""
     if process.poll() is not None:
         return
     with suppress(OSError):

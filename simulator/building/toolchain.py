@@ -117,7 +117,7 @@ class Toolchain:
         board = self.board
         regions = {f"MEMORY_{each.name}": each for each in board.memories}
         regions |= {"FLASH": board.flash, "FLASH_DATA": board.flash, "RAM": board.ram}
-        problem = f"is {int(excess):,} bytes too large for {region}"  # of a script that the user changed
+        problem = f"is {int(excess):,} bytes too large for {region}"  # the user may have changed the script
         if memory := regions.get(region):
             problem = (
                 f"needs {memory.size + int(excess):,} bytes of {memory.name}, but {board.name} has {memory.size:,}"

@@ -9,11 +9,11 @@ from microkiln.simulator.devices import systick
 
 PAGE, PAGE_BYTES = 0xE000_E000, 0x1000
 PEND_SV, SYSTICK, FIRST_INTERRUPT = 14, 15, 16
-LOWEST_PRIORITY = 256  # that of thread mode; a smaller number is more urgent
+LOWEST_PRIORITY = 256  # thread mode has it; a smaller number is more urgent
 
 _SET_ENABLE, _CLEAR_ENABLE, _SET_PENDING, _CLEAR_PENDING, _ACTIVE = range(0x100, 0x380, 0x80)
 _PRIORITIES, _ICSR, _VTOR, _SCR, _SYSTEM_PRIORITIES = 0x400, 0xD04, 0xD08, 0xD10, 0xD14
-_ICSR_SET_BITS = {PEND_SV: 28, SYSTICK: 26}  # the bit below each clears
+_ICSR_SET_BITS = {PEND_SV: 28, SYSTICK: 26}  # the bit below each one clears that exception
 _SEV_ON_PEND = 1 << 4
 _MPU_TYPE, _MPU_NUMBER, _MPU_REGION, _MPU_REGIONS = 0xD90, 0xD98, range(0xD9C, 0xDA4), 8
 

@@ -87,7 +87,7 @@ class Peripherals:
             for address in self._board.aliases(self._links.page):
                 yield RegisterWindow(address, PAGE_BYTES, self._links.read, self._links.write)
         for attached in self._devices:
-            is_private = attached.address == dwt.ADDRESS  # to the core, so it has no alias
+            is_private = attached.address == dwt.ADDRESS  # the core's own unit has no alias
             for address in [attached.address] if is_private else self._board.aliases(attached.address):
                 yield RegisterWindow(address, attached.device.size, attached.read, attached.write)
 

@@ -22,7 +22,7 @@ _INVALIDATE_SET, _CLEAN_SET, _BOTH_SET = 0xF60, 0xF6C, 0xF74
 
 
 def watch_cache(machine: Machine) -> None:
-    """For an image with microkiln's driver, on a board with a cache."""
+    """Starts the check, if the image has microkiln's driver and the board has a cache."""
     if machine.npu and machine.board.cache_line > 1 and _DRIVER in machine.image.functions:
         machine.npu.bus_for = _Cache(machine).bus_for
 
@@ -33,7 +33,7 @@ class _Cache:
 
     def __init__(self, machine: Machine) -> None:
         self._machine, self._line = machine, machine.board.cache_line
-        self._behind: defaultdict[int, bytearray] = defaultdict(partial(bytearray, _PAGE_BYTES))  # memory, by page
+        self._behind: defaultdict[int, bytearray] = defaultdict(partial(bytearray, _PAGE_BYTES))  # RAM's pages
         self._is_all_clean = False  # after a clean by set and way, until the driver returns
         self._constants = range(0)
         self._stale: set[int] = set()  # lines that the NPU wrote
@@ -110,5 +110,5 @@ class _Cache:
 
 
 def _numbers(address: int, size: int, unit: int) -> range:
-    """Of the lines or pages that those bytes touch."""
+    """The numbers of the lines or pages that those bytes touch."""
     return range(address // unit, -(-(address + size) // unit)) if size else range(0)

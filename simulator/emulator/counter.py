@@ -45,7 +45,7 @@ class Counter:
         self._ffi, self._library = load_helper(_SOURCE, declarations)
         self._state: Any = self._ffi.new("counter *")
         self._waits = WaitStates(engine, self._ffi, self._library, self._state, core.architecture)
-        self._callbacks: list[Any] = []  # kept alive
+        self._callbacks: list[Any] = []  # C points to them, so they must stay alive
         self._state.describe = self._callback("void(block *)", self._describe)
         self._state.arrive = self._callback("void(uint32_t)", self._arrive)
         self._state.tick = self._callback("void(void)", self._tick)

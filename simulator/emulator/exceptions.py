@@ -15,13 +15,13 @@ FIRST_RETURN_ADDRESS = 0xFFFF_FF00
 _BASIC = (*range(arm.UC_ARM_REG_R0, arm.UC_ARM_REG_R0 + 4), arm.UC_ARM_REG_R12, arm.UC_ARM_REG_LR)
 _FLOATING = (*range(arm.UC_ARM_REG_S0, arm.UC_ARM_REG_S0 + 16), arm.UC_ARM_REG_FPSCR)
 _BASIC_BYTES, _EXTENDED_BYTES = 32, 104
-_EXCEPTION_BITS, _PADDED, _IT_BITS = 0x1FF, 1 << 9, 0x0600_FC00  # of xPSR
-_UNPRIVILEGED_OR_PROCESS_STACK, _USES_FPU = 3, 4  # of CONTROL
-_TO_HANDLER, _TO_THREAD, _BASIC_FRAME = 0xFFFF_FFE1, 8, 0x10  # of the return address
+_EXCEPTION_BITS, _PADDED, _IT_BITS = 0x1FF, 1 << 9, 0x0600_FC00  # masks for xPSR
+_UNPRIVILEGED_OR_PROCESS_STACK, _USES_FPU = 3, 4  # masks for CONTROL
+_TO_HANDLER, _TO_THREAD, _BASIC_FRAME = 0xFFFF_FFE1, 8, 0x10  # parts of EXC_RETURN
 
 
 class Exceptions:
-    """For privileged code on the main stack. Floating-point registers are stacked at once, never lazily."""
+    """Handles privileged code on the main stack. Floating-point registers are stacked at once, never lazily."""
 
     def __init__(self, engine: unicorn.Uc, bus: Bus, nvic: Nvic) -> None:
         self._get, self._set, self._bus, self._nvic = engine.reg_read, engine.reg_write, bus, nvic

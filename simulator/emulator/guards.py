@@ -18,7 +18,7 @@ _REACH = 1 << 20  # how far from the arena memory is watched
 
 
 class OutOfBounds(CheckFailed):
-    """It names the layer only if each was checked."""
+    """The model wrote past a guard. The message names the layer only if memory was checked after each."""
 
 
 class Guards:
@@ -37,8 +37,8 @@ class Guards:
         self.breach: OutOfBounds | None = None
         self._machine, self._entry, self._bound, self._checks_steps = machine, entry, stack_bound, checks_steps
         self._arena = range(guarded.start + guard_bytes, guarded.stop - guard_bytes)
-        home = next(each for each in machine.board.memories if 0 <= guarded.start - each.address < each.size)
-        near = range(max(home.address, guarded.start - _REACH), min(home.address + home.size, guarded.stop + _REACH))
+        ram = next(each for each in machine.board.memories if 0 <= guarded.start - each.address < each.size)
+        near = range(max(ram.address, guarded.start - _REACH), min(ram.address + ram.size, guarded.stop + _REACH))
         self._spans = [guarded[:guard_bytes], guarded[-guard_bytes:], *_gaps(near, variables)]
         self._before: list[bytes] = []
         self._stack = range(0)
@@ -54,7 +54,7 @@ class Guards:
             self._check(f", in {label}")
 
     def after_call(self) -> int:
-        """The bytes of stack that it took."""
+        """Returns the bytes of stack that the call took."""
         used = self._check("")
         self._calls += 1
         return used

@@ -80,7 +80,7 @@ class Machine(BaseMachine):
         return int(self._engine.reg_read(self._processor.pc))
 
     def argument(self, index: int) -> int:
-        """At a function's entry."""
+        """Reads an argument. The core must be at the function's entry."""
         return int(self._engine.reg_read(self._processor.arguments[index]))
 
     @property
@@ -97,7 +97,7 @@ class Machine(BaseMachine):
 
     @property
     def device_cycles(self) -> int:
-        """That extensions' devices have worked so far, each by its own clock."""
+        """How long extensions' devices have worked so far, each by its own clock."""
         self._peripherals.advance_to(self.counter.clock)
         return sum(device.cycles_worked for device in self._devices)
 
@@ -135,7 +135,7 @@ class Machine(BaseMachine):
         return self.failure("timeout", what, self.counter.block_address)
 
     def _run_from(self, address: int) -> int:
-        """Runs until the core sleeps or is interrupted, sees to that, and returns where to go on."""
+        """Runs until the core sleeps or is interrupted, handles that, and returns where to go on."""
         why = "an unexplained stop"
         try:
             self._engine.emu_start(address | self._processor.code_bit, 0xFFFF_FFFF)
@@ -222,7 +222,7 @@ class Machine(BaseMachine):
         self._engine.reg_write(processor.pc, address | processor.code_bit)
 
     def _serve_breakpoint(self) -> int:
-        """Only a semihosting call goes on. Returns where."""
+        """Serves a semihosting call, and returns where to go on. Any other breakpoint ends the run."""
         before, itself, after = self._processor.semihosting
         start, call = self._pc - len(before), before + itself + after
         if not self.memory.holds(start, len(call)) or self.memory.read(start, len(call)) != call:

@@ -67,11 +67,11 @@ class MemoryMap:
         self.load(address, data)
 
     def load(self, address: int, data: bytes) -> None:
-        """As a programmer does, also into flash."""
+        """Writes as a flash programmer does, so also into read-only memory."""
         if not data:
             return
         mapped = self._find(address, len(data))
-        if mapped.memory.wait_states:  # which are for the core's accesses only
+        if mapped.memory.wait_states:  # they apply only to the core's accesses
             offset = int(address) - mapped.span.start
             mapped.storage[offset : offset + len(data)] = bytes(data)
         else:

@@ -22,7 +22,7 @@ class Processor(ABC):
     sp: ClassVar[int]
     link: ClassVar[int]
     arguments: ClassVar[range]
-    code_bit: ClassVar[int]  # set in an address to run from
+    code_bit: ClassVar[int]  # the bit to set in an address from which to run
     traps: ClassVar[Mapping[int, str]]  # by unicorn's numbers
     trap_offset: ClassVar[int]  # how far unicorn's PC is past the instruction that trapped
     semihosting: ClassVar[tuple[bytes, bytes, bytes]]  # the code before the call's breakpoint, itself, and after
@@ -33,7 +33,7 @@ class Processor(ABC):
         """Returns the first instruction's address."""
 
     def stopped_by(self, pc: int, memory: Bus) -> str:
-        """For an instruction that unicorn calls invalid."""
+        """Explains an instruction that unicorn calls invalid."""
         return UNDEFINED
 
     def sleeps_for_good(self, pc: int, memory: Bus) -> bool:

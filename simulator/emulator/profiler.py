@@ -14,7 +14,7 @@ from microkiln.simulator.ethos_u import Job
 class LayerFunction:
     symbol: str
     label: str
-    instruction_limit: int  # past which it is taken to be in an endless loop
+    instruction_limit: int  # past this, the layer is taken to be in an endless loop
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Profile:
     cycles: int | None
     step_cycles: Sequence[int] | None
     stack_bytes: int
-    slept: int  # of the cycles
+    slept: int  # how many of the cycles the core was asleep
     step_jobs: Sequence[Sequence[Job]]  # what each step ran on the NPU
     step_device_cycles: Sequence[int]
     step_instructions: Sequence[int] = ()
@@ -37,11 +37,11 @@ class Profiler:
         machine: Machine,
         entry: str,
         steps: Sequence[LayerFunction],
-        fences: Guards,
+        guards: Guards,
         on_return: Callable[[int], None],
     ) -> None:
         """A step may be entered many times in a call. `on_return` is told how many calls are done."""
-        self._fences = fences
+        self._guards = guards
         self.profiles: list[Profile] = []
         self._machine, self._counter, self._steps, self._on_return = machine, machine.counter, steps, on_return
         self._step: int | None = None
@@ -63,7 +63,7 @@ class Profiler:
 
     def _enter(self) -> None:
         machine = self._machine
-        self._fences.before_call()
+        self._guards.before_call()
         self._call_instructions = self._instruction_mark = self._counter.instructions
         self._step_instructions = [0] * len(self._steps)
         self._call_cycles = self._mark = self._counter.cycles or 0
@@ -79,7 +79,7 @@ class Profiler:
 
     def _end_step(self) -> None:
         if self._step is not None:
-            self._fences.after_step(self._steps[self._step].label)
+            self._guards.after_step(self._steps[self._step].label)
             now = self._counter.cycles or 0
             self._step_cycles[self._step] += now - self._mark
             self._step_jobs[self._step] = (*self._step_jobs[self._step], *self._machine.npu_jobs[self._first_job :])
@@ -98,7 +98,7 @@ class Profiler:
                 self._counter.instructions - self._call_instructions,
                 None if cycles is None else cycles - self._call_cycles,
                 None if cycles is None else self._step_cycles,
-                self._fences.after_call(),
+                self._guards.after_call(),
                 self._counter.slept - self._call_slept,
                 self._step_jobs,
                 self._step_device_cycles,

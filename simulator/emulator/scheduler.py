@@ -8,8 +8,8 @@ from microkiln.simulator.devices.peripherals import Peripherals, RegisterWindow
 from microkiln.simulator.emulator.counter import Counter
 from microkiln.simulator.emulator.exceptions import ENTRY_CYCLES, RETURN_CYCLES, Exceptions
 
-_HINTS = ("wfi", "wfe", "yield")  # at which unicorn stops
-_STORM = 2000  # times that one exception is taken again with no progress in between
+_HINTS = ("wfi", "wfe", "yield")  # unicorn stops at these
+_STORM = 2000  # an exception that is taken this often with no progress in between is never cleared
 
 
 def _jumps_to_itself(instruction: Instruction) -> bool:
@@ -50,7 +50,7 @@ class Scheduler:
         window.write(offset, size, value)
 
     def must_interrupt(self) -> bool:
-        """For the counter's alarm."""
+        """Whether the core must stop to take an exception. The counter's alarm calls this."""
         self._catch_up()
         self._interrupting = bool(self._exceptions.due()) and not self._exceptions.in_it_block
         return self._interrupting

@@ -19,12 +19,12 @@ _PAGE_BYTES = {"arm": 0x400, "riscv": 0x1000}
 
 
 class WaitStates:
-    """`state` is the counter's."""
+    """Adds the wait states to the cycles in `state`, the native counter's."""
 
     def __init__(self, engine: unicorn.Uc, ffi: Any, library: Any, state: Any, architecture: str) -> None:
         self._engine, self._ffi, self._library, self._state = engine, ffi, library, state
         self._page_bytes = _PAGE_BYTES[architecture]
-        self._kept: list[Any] = []  # alive, as C points to them
+        self._kept: list[Any] = []  # C points to them, so they must stay alive
 
     def charge(self, slow: Sequence[Mapped], code: Sequence[range]) -> None:
         self._state.slow, self._state.slow_count = self._new("slow_memory[]", len(slow)), len(slow)
@@ -45,7 +45,7 @@ class WaitStates:
         return self._kept[-1]
 
     def _make_cache(self, cache: Any, memory: Memory) -> None:
-        """With none declared, the last line is still at hand."""
+        """A memory with no cache still keeps the last line that it fetched."""
         lines = max(1, memory.cache_bytes // memory.line_bytes)
         cache.ways = min(lines, _WAYS)
         cache.sets, cache.lines = lines // cache.ways, self._new("uint32_t[]", lines)

@@ -73,8 +73,8 @@ class NpuDevice:
         on_problem: Callable[[MicrokilnError], None] = lambda _: None,
     ) -> None:
         self.config = config
-        self.jobs: list[Job] = []  # all that started
-        self.bus_for: Callable[[Job], Bus] = lambda _: bus  # through which a job reaches its data
+        self.jobs: list[Job] = []  # every job that has started
+        self.bus_for: Callable[[Job], Bus] = lambda _: bus  # gives the bus for a job's data
         self.on_result: Callable[[Ints], None] | None = None  # gets what each computing operation has written
         self._bus, self._memories, self._buffers = bus, memories, buffers
         self._on_problem = on_problem

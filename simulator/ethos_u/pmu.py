@@ -19,7 +19,7 @@ class Pmu:
         self._masks: dict[int, int] = dict.fromkeys(_MASKS, 0)
         self._counts = dict.fromkeys([*range(COUNTERS), CYCLE_COUNTER], 0)
         self._events = [Event.NONE] * COUNTERS
-        self._start = self._stop = Event.NONE  # of the cycle counter
+        self._start = self._stop = Event.NONE  # the events that start and stop the cycle counter
         self._cycling = True
         self._channel = 0
 

@@ -15,12 +15,12 @@ MAX_ELEMENTS = 1 << 24
 MAX_TAPS = 1 << 16
 MAX_CHANNELWISE_MACS = 1 << 30
 MAX_CONV_MACS = 1 << 34
-MAX_STREAM_WORK = 1 << 30  # in elements, of all its operations
+MAX_STREAM_WORK = 1 << 30  # the most elements in all of a stream's operations
 
 
 @dataclass(frozen=True)
 class StreamEntry:
-    offset: int  # of the command that starts the operation, in bytes from the start of the stream
+    offset: int  # the byte in the stream at which the operation's starting command lies
     operation: Operation
 
 
@@ -28,7 +28,7 @@ class StreamEntry:
 class CommandStream:
     config: NpuConfig
     steps: tuple[StreamEntry, ...]
-    size: int  # in bytes, up to and with the STOP
+    size: int  # in bytes, including the STOP
     stop_mask: int
 
     @property
@@ -80,7 +80,7 @@ def _operation(registers: Registers, command: Command) -> Operation:
 
 
 def _work(operation: Operation) -> int:
-    """Roughly what it takes to check and to run it. Matrix products are cheap, and steps in Python dear."""
+    """Roughly what it takes to check and to run it. Matrix products are cheap, and steps in Python costly."""
     if isinstance(operation, KernelOp):
         macs = operation.macs // (64 if operation.kind is Kind.CONV else 4)
         return 2048 + operation.ifm.shape.volume + operation.ofm.shape.volume + macs

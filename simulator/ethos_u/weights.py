@@ -29,7 +29,7 @@ class _Bits:
         self.end = 8 * len(data)
 
     def skip(self, count: int) -> int:
-        """Returns the position before."""
+        """Moves on, and returns the position that it left."""
         start = self.position
         self.position += count
         if self.position > self.end:

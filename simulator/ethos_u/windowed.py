@@ -36,14 +36,14 @@ def convolve(
         records[:, core :: kernel.cores] = _scale_records(scale_stream, len(own))
 
     # Doubles hold every sum exactly, and have fast matrix products.
-    sums = np.zeros(kernel.ofm.shape)
+    acc = np.zeros(kernel.ofm.shape)
     for tap, view in enumerate(_taps(kernel, values)):
         if kernel.kind is Kind.DEPTHWISE:
-            sums += view * filters[:, tap, 0]
+            acc += view * filters[:, tap, 0]
         else:
-            sums += (view.astype(np.float64).reshape(-1, view.shape[2]) @ filters[:, tap].T).reshape(sums.shape)
+            acc += (view.astype(np.float64).reshape(-1, view.shape[2]) @ filters[:, tap].T).reshape(acc.shape)
     bias, multiplier, shift = records
-    return rescale(_accumulated(kernel, sums.astype(np.int64)) + bias, multiplier, shift, kernel.output.rounding)
+    return rescale(_accumulated(kernel, acc.astype(np.int64)) + bias, multiplier, shift, kernel.output.rounding)
 
 
 def pool(kernel: KernelOp, values: Ints) -> Ints:
@@ -57,15 +57,15 @@ def pool(kernel: KernelOp, values: Ints) -> Ints:
         if kernel.ofm.shape.depth > 1:
             raise unmodelled("a channel sum with several output channels")
         values = values.sum(axis=2, keepdims=True)
-    sums = _accumulated(kernel, reduce(np.add, _taps(kernel, values)))
+    acc = _accumulated(kernel, reduce(np.add, _taps(kernel, values)))
     if kernel.kind is Kind.AVERAGE_POOL and window.is_padded:
         require_unit_scale(kernel, "padded average pooling")
         counts = np.maximum(reduce(np.add, _taps(kernel, np.ones_like(values[..., :1]))), 1)
-        averages: Ints = np.sign(sums) * ((2 * np.abs(sums) + counts) // (2 * counts))
+        averages: Ints = np.sign(acc) * ((2 * np.abs(acc) + counts) // (2 * counts))
         return averages
     if kernel.output.scale is None:
         raise unmodelled("an unpadded sum that does not use OFM_SCALE")
-    return apply_ofm_scale(kernel, sums)
+    return apply_ofm_scale(kernel, acc)
 
 
 def _taps(kernel: KernelOp, values: Ints, padding: int = 0) -> Iterator[Ints]:
@@ -83,11 +83,11 @@ def _taps(kernel: KernelOp, values: Ints, padding: int = 0) -> Iterator[Ints]:
         yield values[row :: y.stride, column :: x.stride][:height, :width]
 
 
-def _accumulated(kernel: KernelOp, sums: Ints) -> Ints:
+def _accumulated(kernel: KernelOp, acc: Ints) -> Ints:
     limit = 1 << kernel.accumulator_bits - 1
-    if sums.min() < -limit or sums.max() >= limit:
+    if acc.min() < -limit or acc.max() >= limit:
         raise unmodelled(f"a sum that overflows its {kernel.accumulator_bits}-bit accumulator")
-    return sums
+    return acc
 
 
 @lru_cache(maxsize=512)  # stripes of one layer, and later inferences, use the same weights

@@ -8,7 +8,7 @@ from microkiln.boards.device import BusFault
 from microkiln.errors import InternalError
 
 _CHUNK = 1024  # bytes of memory in one packet
-_PATIENCE = 120  # seconds, for an answer that is due at once
+_PATIENCE = 120  # the seconds to wait for an answer that is due at once
 _BREAKPOINT, _WATCHPOINT = 0, 4
 
 
@@ -64,7 +64,7 @@ class Debugger:
         ]
 
     def attach(self, to_second_core: bool) -> None:
-        """Once QEMU has been started with `options`."""
+        """Connects to a QEMU that has been started with `options`."""
         for channel in (self._gdb, self._qmp, self._qtest):
             channel.theirs.close()  # so that we notice when QEMU closes it too
         self._query("qmp_capabilities")
@@ -114,7 +114,7 @@ class Debugger:
             self._resumption = "vCont;c:p2.2"
 
     def stop_reason(self, seconds: float) -> str | None:
-        """None if the core is still running after that long."""
+        """Why the core stopped, or None if it is still running after that long."""
         packet = self._gdb.poll(b"#", seconds)
         return None if packet is None else _contents(packet)
 

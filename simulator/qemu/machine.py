@@ -20,7 +20,7 @@ _EXIT_SECONDS = 30
 
 
 class _Registers(NamedTuple):
-    """By the debugger's numbers."""
+    """The debugger's numbers for an architecture's registers."""
 
     stack: int
     link: int
@@ -43,7 +43,7 @@ class QemuMachine(BaseMachine):
     def booted(
         cls, board: Board, path: Path, folder: Path, *, with_npu: bool, buffers: Sequence[MemoryRegion] = ()
     ) -> Iterator["QemuMachine"]:
-        """It stands at its reset vector. The firmware's semihosting files are those in `folder`."""
+        """A machine that stands at its reset vector. The firmware's semihosting files are those in `folder`."""
         with ExitStack() as stack:
             debugger, image = Debugger(stack), Image.read(path)
             process = stack.enter_context(started(path, board, folder, debugger.options, debugger.descriptors))
@@ -59,7 +59,7 @@ class QemuMachine(BaseMachine):
 
     @property
     def console(self) -> str:
-        """Once the run is over."""
+        """What the firmware printed. Read it only after the run."""
         return self._process.console
 
     @property

@@ -21,7 +21,7 @@ _MAX_CONSOLE_BYTES = 2**24
 
 
 def require_qemu(board: Board) -> str:
-    """QEMU's name for the board."""
+    """Returns QEMU's name for the board, or refuses if it cannot run there."""
     if board.qemu_machine is None:
         raise Refusal("usage", f"QEMU has no machine for {board.name}")
     (program, *_), package = _SYSTEMS[board.core.architecture]

@@ -6,12 +6,12 @@ from microkiln.boards import Board
 from microkiln.compiler.backends.base import Backend
 from microkiln.compiler.backends.ethos_u.driver import driver_sources, stream_kernel
 from microkiln.compiler.backends.ethos_u.linking import schedule_of
-from microkiln.compiler.backends.ethos_u.lowering import LOWERINGS, lower_region, objection
-from microkiln.compiler.backends.ethos_u.pareto import outcomes
+from microkiln.compiler.backends.ethos_u.lowering import LOWERINGS, lower_region, why_not_on_npu
+from microkiln.compiler.backends.ethos_u.pareto import pareto_front
 from microkiln.compiler.backends.ethos_u.views import is_inside_stream, is_view_of_constant
 from microkiln.compiler.interface.kernel import Kernel, Layout
 from microkiln.compiler.interface.region import Region
-from microkiln.compiler.ops import EthosU, Reshape
+from microkiln.compiler.ops import EthosU
 from microkiln.compiler.ops.ethos_u import payload_of
 from microkiln.compiler.options import Option
 from microkiln.compiler.patterns import Match, Pattern, is_op
@@ -41,8 +41,8 @@ class EthosUBackend(Backend):
             layout = Layout(op.scratch_bytes, op.input_offsets, op.output_offsets, op.spared, op.fast_bytes)
             return stream_kernel(region, data, board, payload_of(payload).stream, constants.values.tobytes(), layout)
         network = lower_region(region)
-        found = outcomes(network, board.npu.config, board.npu.memory_mode, board.npu_routes)
-        return Kernel.of_schedules([schedule_of(region, board, network, outcome) for outcome in found])
+        front = pareto_front(network, board.npu.config, board.npu.memory_mode, board.npu_routes)
+        return Kernel.of_schedules([schedule_of(region, board, network, schedule) for schedule in front])
 
     def interrupts(self, board: Board) -> Mapping[int, str]:
         assert board.npu
@@ -55,8 +55,8 @@ class EthosUBackend(Backend):
         node, graph = match.root, match.graph
         if EthosU.name in graph.operator_names:
             return "Vela left it to the CPU"
-        if isinstance(node.op, Reshape) and (self.separate_layers or not is_inside_stream(match)):
+        if node.op.is_view and (self.separate_layers or not is_inside_stream(match)):
             return "it needs no code, and does not lie inside a stream"
         if any(is_view_of_constant(tensor, graph) for tensor in node.inputs):
             return "it reads a reshaped constant that was not folded"
-        return objection(node) or True
+        return why_not_on_npu(node) or True

@@ -11,8 +11,8 @@ from microkiln.compiler.ir.tensor import Array
 
 Claim = Array  # a row for each piece: its start and end in bytes, and the first and last step that need it
 START, END, FIRST, LAST = range(4)
-_Barred = list[list[tuple[int, int, int]]]  # for each claim: another, and the ends of a clash with it
-_MAX_RETRIES = 8  # of each order
+_Barred = list[list[tuple[int, int, int]]]  # for each claim: another claim, and the distances at which they clash
+_MAX_RETRIES = 8  # how often each order of placing is adjusted and tried again
 
 
 def claim(size: int, first: int, last: int) -> Claim:
@@ -47,7 +47,7 @@ def claims_of(network: Network, steps: Sequence[Stripe], rings: Mapping[NpuBuffe
 
 
 def allocate(claims: Mapping[Hashable, Claim], twins: Container[frozenset[Hashable]]) -> dict[Hashable, int]:
-    """Each goes as low as it can. No one order of placing is best for every network, so a few compete.
+    """Puts each claim as low as it fits. No one order of placing is best for every network, so a few compete.
 
     The two of a pair in `twins` may have the very same offset, although they are needed together.
     """

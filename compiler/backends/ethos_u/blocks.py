@@ -22,11 +22,11 @@ class Blocking:
     layout: ShramLayout
     part_kernel_first: bool
     compute_cycles: float
-    port_cycles: tuple[float, ...]  # for the feature maps
-    passes: int  # over the weights
+    port_cycles: tuple[float, ...]  # how long the feature maps keep each port busy
+    passes: int  # how many times the weights are read
 
     def cycles(self, weight_bytes: int, route: Route) -> float:
-        """With the weights at the end of that route."""
+        """The time that it takes if the weights are read by that route."""
         busy = list(self.port_cycles)
         busy[route.port] += self.passes * weight_bytes / route.timing.bytes_per_cycle
         # Of two that take as long, the one that leaves the ports freer for transfers is better.
@@ -35,7 +35,7 @@ class Blocking:
 
 @lru_cache(maxsize=4096)
 def blockings(config: NpuConfig, routes: tuple[Route, ...], kernel: KernelOp, staged: bool) -> tuple[Blocking, ...]:
-    """Those worth a look. `staged` says that the scales are in the SRAM."""
+    """The blocks and traversals that are worth costing. `staged` says that the scales are in the SRAM."""
     if kernel.kind is Kind.CONV:
         traversals = (replace(kernel, part_kernel_first=first) for first in (False, True))
         kernel = min(traversals, key=lambda each: mac_cycles_per_block(config, each))

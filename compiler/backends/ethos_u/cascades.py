@@ -12,13 +12,13 @@ _STRIPE_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 48)
 
 @dataclass(frozen=True, eq=False)
 class NpuCascade:
-    """A single task in one stripe is one too."""
+    """Consecutive tasks, and the order of their stripes. A single task in one stripe counts as a cascade too."""
 
-    first: int  # its position among the network's tasks
-    heights: Mapping[Task, int]  # of each task's tallest stripe
+    first: int  # the position of its first task in the network
+    heights: Mapping[Task, int]  # the rows in each task's tallest stripe
     stripes: Sequence[tuple[Task, range]]
     rings: Mapping[NpuBuffer, int]  # the rows of each rolling buffer
-    rows_held: Sequence[Mapping[NpuBuffer, int]] = ()  # during each stripe, of the buffers that it fills or empties
+    rows_held: Sequence[Mapping[NpuBuffer, int]] = ()  # for each stripe, the live rows of inputs and outputs
 
     @property
     def end(self) -> int:
@@ -31,7 +31,7 @@ def whole(network: Network, index: int) -> NpuCascade:
 
 
 def cascades_to(network: Network, last: int) -> Iterator[NpuCascade]:
-    """Those in several stripes that end in that task."""
+    """The striped cascades that end in that task."""
     tasks, height = network.tasks, network.tasks[last].height
     for first in range(last, max(last - _MAX_TASKS, -1), -1):
         made = tasks[first].ofm.buffer
@@ -43,8 +43,11 @@ def cascades_to(network: Network, last: int) -> Iterator[NpuCascade]:
 
 
 def upward(network: Network, cascade: NpuCascade) -> NpuCascade:
-    """From the bottom row up. An output that moves into its input must start a little ahead of it, so a chain of
-    cascades creeps through memory unless they take turns in direction."""
+    """The same cascade, run from the bottom row up.
+
+    An output that overlaps its input must start a little ahead of it, so successive cascades creep through memory
+    unless they alternate in direction.
+    """
     return _striped(network, cascade.first, cascade.end - 1, list(cascade.heights.values())[-1], upward=True)
 
 

@@ -54,11 +54,11 @@ class CostModel:
         return CONSTANTS if buffer.data is not None else ARENA if buffer in self.network.edges else self._inner
 
     def fetch_cycles(self, size: float) -> float:
-        """For so many bytes of constants or commands."""
+        """The time to fetch that many bytes of constants or commands."""
         return size / self.routes[CONSTANTS].timing.bytes_per_cycle
 
     def _best(self, task: Task, rows: int, channels: int, staged: bool) -> tuple[float, Blocking]:
-        """The cycles and the block for so many rows and channels. `staged` weights have been copied to the SRAM."""
+        """The fastest block for that many rows and channels, with its cycles. `staged` weights are in the SRAM."""
         size = task.filters.estimated_bytes * channels // task.ofm.shape.depth if task.filters else 0
         route = self.routes[self.sram if staged else CONSTANTS]
         found = blockings(self.config, self.routes, self._outline(task, rows, channels), staged and size > 0)

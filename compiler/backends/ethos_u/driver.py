@@ -58,5 +58,5 @@ def stream_kernel(
 
 
 def _words(raw: bytes) -> Array:
-    """At least one, since C has no empty arrays."""
+    """The bytes as words. There is at least one, since C has no empty arrays."""
     return np.frombuffer(raw + bytes(-len(raw) % 4) or bytes(4), "<u4")

@@ -102,7 +102,7 @@ def _blocks(step: Stripe, kernel: KernelOp, backwards: bool = False) -> Iterator
 
 
 def _jobs(config: NpuConfig, step: Stripe, kernel: KernelOp, view: View) -> Iterator[_Box]:
-    """What each reads of that input."""
+    """The part of that input which each block job reads."""
     x, depth = kernel.window.x, input_block(config, kernel).depth
     for rows, columns, channels in _blocks(step, kernel):
         first = columns.start * x.stride - x.pad_before

@@ -6,23 +6,23 @@ from dataclasses import replace
 from microkiln.boards import Board
 from microkiln.boards.ethos_u.operations import ARENA, DmaOp, FeatureMap, KernelOp, Operation, Span
 from microkiln.compiler.backends.ethos_u.driver import stream_kernel
-from microkiln.compiler.backends.ethos_u.plan import BORROWED_SPACING, Outcome
+from microkiln.compiler.backends.ethos_u.plan import BORROWED_SPACING, NpuSchedule
 from microkiln.compiler.backends.ethos_u.registers import encode
 from microkiln.compiler.backends.ethos_u.tasks import Network, Stripe
 from microkiln.compiler.interface import kernel
 from microkiln.compiler.interface.region import Region
 
 
-def schedule_of(region: Region, board: Board, network: Network, outcome: Outcome) -> kernel.Schedule:
-    data, stream = [tensor for tensor in region.inputs if not tensor.is_constant], outcome.stream
-    outputs = tuple(outcome.offsets[buffer] for buffer in network.outputs)
+def schedule_of(region: Region, board: Board, network: Network, schedule: NpuSchedule) -> kernel.Schedule:
+    data, stream = [tensor for tensor in region.inputs if not tensor.is_constant], schedule.stream
+    outputs = tuple(schedule.offsets[buffer] for buffer in network.outputs)
 
     def link(base: int, inputs: tuple[int, ...]) -> kernel.Kernel:
         assert board.npu
-        end = base + outcome.arena_bytes
+        end = base + schedule.arena_bytes
         size = max([end, *(offset + tensor.type.nbytes for offset, tensor in zip(inputs, data, strict=True))])
         spared = tuple((start, stop - start) for start, stop in ((0, base), (end, size)) if stop > start)
-        layout = kernel.Layout(size, inputs, tuple(base + offset for offset in outputs), spared, outcome.fast_bytes)
+        layout = kernel.Layout(size, inputs, tuple(base + offset for offset in outputs), spared, schedule.fast_bytes)
         commands = encode(board.npu.config, (_moved(each, (base, *inputs)) for each in stream.operations))
         linked = stream_kernel(region, data, board, commands, b"".join(stream.constants), layout)
         results = {task.node: task.ofm.buffer for task in network.tasks}
@@ -31,8 +31,8 @@ def schedule_of(region: Region, board: Board, network: Network, outcome: Outcome
         )
         return replace(linked, served_nodes=tuple(each.task.node for each in stream.steps), served_places=places)
 
-    inputs = tuple(outcome.offsets.get(buffer) for buffer in network.inputs)
-    sizes = outcome.arena_bytes, outcome.fast_bytes
+    inputs = tuple(schedule.offsets.get(buffer) for buffer in network.inputs)
+    sizes = schedule.arena_bytes, schedule.fast_bytes
     return kernel.Schedule(stream.cycles, stream.flash_bytes, *sizes, inputs, outputs, link)
 
 

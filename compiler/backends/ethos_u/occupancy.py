@@ -9,7 +9,7 @@ from microkiln.boards.ethos_u.commands import ALIGNMENT
 from microkiln.boards.ethos_u.geometry import round_up
 from microkiln.compiler.backends.ethos_u.allocation import END, FIRST, LAST, START, Claim
 
-_PERIOD = 16  # steps, by which claims are indexed
+_PERIOD = 16  # claims are indexed in groups of this many steps
 
 
 class Occupancy:

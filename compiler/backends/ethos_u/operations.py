@@ -14,12 +14,12 @@ from microkiln.compiler.backends.ethos_u.tasks import NpuBuffer, Stripe, View
 class BufferPlace:
     region: int
     offset: int
-    rows: int  # fewer than its buffer has, for a rolling buffer
+    rows: int  # a rolling buffer keeps fewer rows than its shape has
     bricks: bool = False
 
 
 def operation(config: NpuConfig, step: Stripe, place_of: Callable[[NpuBuffer], BufferPlace]) -> KernelOp:
-    """It still lacks its block, its weights, its table and BLOCKDEP."""
+    """The stripe's operation. It still lacks its block, its weights, its table and BLOCKDEP."""
     task, window, output = step.task, step.task.window, step.task.output
     if len(step.rows) < task.height:
         assert window.upscale is Upscale.NONE

@@ -1,4 +1,4 @@
-"""The schedules of a region, from the smallest to the quickest.
+"""The Pareto front of a region's schedules, from the smallest to the fastest, found by sweeping the SRAM budget.
 
 They do not depend on any limit. A limit only picks among them, so more memory is never slower.
 """
@@ -15,28 +15,29 @@ from microkiln.boards.ethos_u.geometry import ceil_div
 from microkiln.boards.ethos_u.memories import MemoryMode, Route
 from microkiln.compiler.backends.ethos_u.cascades import upward
 from microkiln.compiler.backends.ethos_u.costs import CostModel
-from microkiln.compiler.backends.ethos_u.plan import Outcome, Plan
+from microkiln.compiler.backends.ethos_u.plan import NpuSchedule, Plan
 from microkiln.compiler.backends.ethos_u.search import CascadeChoice, Search
 from microkiln.compiler.backends.ethos_u.tasks import Network
 
-_RUNG = 1.09  # from one budget to the next at least, while the cascades still change
-_MAX_RUNGS = 8
-_WIDE_RUNG = 1.5  # beyond that, where memory only lets weights be fetched earlier
-_WIDE_EFFORT = 4000  # such rungs times tasks, so that a very long network has few
-_FINEST = 256  # bytes between two budgets
-_LEAST_GAIN = 0.003  # worth a budget in between: the share of cycles that a rung saves, times that of memory it adds
-_EFFORT = 4000  # operations issued, after which the ladder is no longer improved
-_CROWDED = 0.75  # the share of the memory from which a task has little room left for weights
-_COARSE = 8192  # bytes of a slice of weights where there is room, which saves commands
+_GROWTH = 1.09  # the least ratio between two budgets, in the range where the cascades still change
+_MAX_STEPS = 8  # how many budgets that range starts with, at most
+_COARSE_GROWTH = 1.5  # the least ratio above that range, where more memory only lets weights be fetched earlier
+_COARSE_EFFORT = 4000  # bounds those budgets times the tasks, so that a very long network gets few
+_FINEST = 256  # the least number of bytes between two budgets
+# A gap between two budgets is split if the share of cycles saved, times the share of memory added, reaches this.
+_LEAST_GAIN = 0.003
+_EFFORT = 4000  # the sweep stops refining once it has issued this many operations
+_CROWDED = 0.75  # a task that fills this share of the memory has little room left for weights
+_LARGE_SLICE = 8192  # the bytes in a slice of weights where there is room; fewer slices save commands
 
 
-def outcomes(
+def pareto_front(
     network: Network, config: NpuConfig, mode: MemoryMode, routes: Sequence[Route] | None = None
-) -> list[Outcome]:
-    """None is outdone by another in memory, time and flash at once."""
+) -> list[NpuSchedule]:
+    """The schedules that no other beats in memory, time and flash at once."""
     spills = (False, True) if mode is MemoryMode.DEDICATED_SRAM else (False,)
-    ladders = (_Ladder(CostModel(network, config, mode, spilled, routes)) for spilled in spills)
-    found = [outcome for ladder in ladders for outcome in ladder.climb()]
+    sweeps = (_BudgetSweep(CostModel(network, config, mode, spilled, routes)) for spilled in spills)
+    found = [schedule for sweep in sweeps for schedule in sweep.run()]
     figures = {(each.arena_bytes, each.fast_bytes, each.stream.cycles, each.stream.flash_bytes): each for each in found}
     return [
         figures[own]
@@ -45,41 +46,42 @@ def outcomes(
     ]
 
 
-class _Ladder:
+class _BudgetSweep:
     def __init__(self, costs: CostModel) -> None:
         self._costs, self._search = costs, Search(costs)
         self._tight, self._roomy = cache(partial(_tight, costs)), cache(partial(_roomy, costs))
-        self._tried: dict[tuple[Plan, int], Outcome] = {}  # by the SRAM that the plan was given
+        self._tried: dict[tuple[Plan, int], NpuSchedule] = {}  # by the SRAM that the plan was given
 
-    def climb(self) -> list[Outcome]:
+    def run(self) -> list[NpuSchedule]:
         costs, search = self._costs, self._search
-        least, enough = search.least_size(), max(choice.size for choice in search.quickest(math.inf))
+        least, enough = search.least_size(), max(choice.size for choice in search.fastest(math.inf))
         weights = sum(task.filters.estimated_bytes for task in costs.network.tasks if task.filters)
         most = enough + weights * 5 // 4 * costs.can_stage
-        rung, budgets = max(_RUNG, (enough / max(least, 1024)) ** (1 / _MAX_RUNGS)), [least]
-        wide = max(_WIDE_RUNG, (most / max(enough, 1024)) ** (1 / max(2, _WIDE_EFFORT // len(costs.network.tasks))))
+        growth, budgets = max(_GROWTH, (enough / max(least, 1024)) ** (1 / _MAX_STEPS)), [least]
+        coarse_steps = max(2, _COARSE_EFFORT // len(costs.network.tasks))
+        coarse = max(_COARSE_GROWTH, (most / max(enough, 1024)) ** (1 / coarse_steps))
         while (last := budgets[-1]) < most:
-            budgets.append(min(max(int(last * (rung if last < enough else wide)), last + _FINEST), most))
+            budgets.append(min(max(int(last * (growth if last < enough else coarse)), last + _FINEST), most))
         for budget in budgets:
-            self._issue(self._tight(search.quickest(budget)), budget)
+            self._issue(self._tight(search.fastest(budget)), budget)
         for budget in self._worth_more(budgets, enough):
-            if sum(len(outcome.stream.operations) for outcome in self._tried.values()) > _EFFORT:
+            if sum(len(schedule.stream.operations) for schedule in self._tried.values()) > _EFFORT:
                 break
             # The search only estimates, so the best plan so far competes too, now with more room to fetch ahead.
-            tight = self._tight(search.quickest(budget))
+            tight = self._tight(search.fastest(budget))
             for plan in (self._best(budget)[1], tight, self._roomy(tight)):
                 self._issue(plan, budget)
-        fewest_commands = Plan(costs, search.quickest(search.unstriped_size), prefetches=False)
+        fewest_commands = Plan(costs, search.fastest(search.unstriped_size), prefetches=False)
         return [fewest_commands.issue(0), *self._tried.values()]
 
     def _worth_more(self, budgets: list[int], enough: int) -> Iterator[int]:
-        """The highest, those at which the cascades change, and then the middle of whichever rung hides most."""
+        """The budgets to refine: the highest, those where cascades change, then the middle of the costliest gap."""
         yield budgets[-1]
-        yield from reversed([budget for budget in budgets if budget < enough * _RUNG])
+        yield from reversed([budget for budget in budgets if budget < enough * _GROWTH])
         while True:
             cycles = {budget: self._best(budget)[0] for budget in budgets}
-            rungs = [(low, high) for low, high in pairwise(budgets) if high - low > _FINEST and cycles[low] < math.inf]
-            gains = [((1 - cycles[high] / cycles[low]) * (1 - low / high), (low + high) // 2) for low, high in rungs]
+            gaps = [(low, high) for low, high in pairwise(budgets) if high - low > _FINEST and cycles[low] < math.inf]
+            gains = [((1 - cycles[high] / cycles[low]) * (1 - low / high), (low + high) // 2) for low, high in gaps]
             gain, middle = max((each for each in gains if each[1] < enough), default=(0, 0))
             if gain < _LEAST_GAIN:
                 return
@@ -91,14 +93,16 @@ class _Ladder:
             self._tried[plan, size] = plan.issue(size)
 
     def _best(self, budget: int) -> tuple[float, Plan | None]:
-        fitting = ((outcome.stream.cycles, plan) for (plan, size), outcome in self._tried.items() if size <= budget)
+        fitting = ((schedule.stream.cycles, plan) for (plan, size), schedule in self._tried.items() if size <= budget)
         return min(fitting, key=lambda pair: pair[0], default=(math.inf, None))
 
 
 def _tight(costs: CostModel, choices: Sequence[CascadeChoice]) -> Plan:
     """The smaller of two plans: all cascades run down, or every other one runs up."""
     peak = max(choice.size for choice in choices)
-    choices = [replace(each, slice_bytes=_COARSE) if each.size + 3 * _COARSE <= peak else each for each in choices]
+    choices = [
+        replace(each, slice_bytes=_LARGE_SLICE) if each.size + 3 * _LARGE_SLICE <= peak else each for each in choices
+    ]
     striped = [choice for choice in choices if len(choice.cascade.stripes) > 1]
     turned = {choice: replace(choice, cascade=upward(costs.network, choice.cascade)) for choice in striped[1::2]}
     ways = [choices, [turned.get(choice, choice) for choice in choices]] if turned else [choices]
@@ -106,7 +110,7 @@ def _tight(costs: CostModel, choices: Sequence[CascadeChoice]) -> Plan:
 
 
 def _roomy(costs: CostModel, tight: Plan) -> Plan | None:
-    """The same with room to fetch each slice of weights ahead, and finer slices where room is scarce."""
+    """The same cascades, with room to fetch each slice of weights ahead, and finer slices where room is scarce."""
     finer = [
         replace(choice, slice_bytes=ceil_div(choice.slice_bytes, 2)) if choice.size > _CROWDED * tight.size else choice
         for choice in tight.choices

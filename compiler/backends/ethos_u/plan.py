@@ -1,4 +1,4 @@
-"""Makes a sequence of cascades real: places its buffers, and issues its steps with their weights fetched ahead."""
+"""Turns cascades into a stream: places their buffers, and issues their stripes with the weights fetched ahead."""
 
 from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
@@ -17,7 +17,7 @@ from microkiln.compiler.backends.ethos_u.tasks import NpuBuffer, Stripe, Task
 
 # Until the arena is planned, input n lies at n + 1 times this if it is borrowed, where it overlaps nothing.
 BORROWED_SPACING = 1 << 32
-_TRANSFER_CYCLES = 150  # that a transfer's commands and latency add
+_TRANSFER_CYCLES = 150  # the time that a transfer's commands and latency add
 
 
 @dataclass(eq=False)
@@ -32,7 +32,9 @@ class _Part:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class NpuSchedule:
+    """A timed stream and the memory that it needs, before it is linked to addresses in the arena."""
+
     stream: Stream
     arena_bytes: int
     fast_bytes: int
@@ -86,8 +88,8 @@ class Plan:
         alone = (choice.cascade.first for choice in self.choices if len(choice.cascade.heights) == 1)
         return {frozenset((buffer, network.tasks[at].ofm.buffer)) for at in alone for buffer in network.replaceable(at)}
 
-    def issue(self, budget: int) -> Outcome:
-        """It uses that much SRAM, or what its buffers need if that is more."""
+    def issue(self, budget: int) -> NpuSchedule:
+        """Writes the stream. It uses `budget` bytes of SRAM, or what its buffers need if that is more."""
         costs, writer = self._costs, StreamWriter(self._costs.config, self._costs.routes)
         memories = {region: Occupancy(budget) for region in self._claims}
         for region, claims in self._claims.items():
@@ -110,7 +112,7 @@ class Plan:
                 early = pending.popleft()
                 sram.hold(early, claim(self._weights(early, True).size, number, early.last), offset)
                 stage(early, offset)
-        return Outcome(writer.finish(), memories[ARENA].top, memories[FAST].top, self._offsets)
+        return NpuSchedule(writer.finish(), memories[ARENA].top, memories[FAST].top, self._offsets)
 
     def _early_place(self, writer: StreamWriter, sram: Occupancy, part: _Part, number: int) -> int | None:
         """Where to copy the part's weights while that step runs, or None if there is no room or no gain."""

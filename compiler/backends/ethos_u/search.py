@@ -1,4 +1,4 @@
-"""Finds the quickest sequence of cascades for a budget of SRAM, on estimates of both."""
+"""Finds the fastest sequence of cascades within a budget of SRAM, using estimates of time and size."""
 
 import math
 from collections import Counter
@@ -11,8 +11,8 @@ from microkiln.compiler.backends.ethos_u.cascades import NpuCascade, cascades_to
 from microkiln.compiler.backends.ethos_u.costs import CostModel
 from microkiln.compiler.backends.ethos_u.tasks import NpuBuffer, Task
 
-_COMMAND_BYTES = 130  # of a stripe, typically
-_ISSUE_CYCLES = 40  # that a stripe loses between its neighbours
+_COMMAND_BYTES = 130  # the typical size of one stripe's commands
+_ISSUE_CYCLES = 40  # the time that is lost between one stripe and the next
 _SLICE_BYTES = 4096
 # More stripes of each task are not tried where they take less than this share of what the network needs anyway.
 _FEW_STRIPES, _FAR_BELOW = 4, 0.6
@@ -21,7 +21,7 @@ _FEW_STRIPES, _FAR_BELOW = 4, 0.6
 @dataclass(frozen=True, eq=False)
 class CascadeChoice:
     cascade: NpuCascade
-    staged: frozenset[Task]  # those whose weights are sure of a place in the SRAM
+    staged: frozenset[Task]  # the tasks that have room set aside for their weights in the SRAM
     size: int
     cycles: float
     slice_bytes: int = _SLICE_BYTES
@@ -50,7 +50,7 @@ class Search:
         self._add_stripes(alone)
 
     def _add_stripes(self, alone: Sequence[int]) -> None:
-        """They can only save memory, so they are no use to tasks that fit `alone` wherever the rest does."""
+        """Stripes only save memory, so they are tried only for tasks whose size `alone` could set the peak."""
         network = self._costs.network
         sides = (network.inputs, network.outputs)
         floor = max(sum(self._sizes.get(buffer, 0) for buffer in side) for side in sides)
@@ -70,7 +70,7 @@ class Search:
             least.append(min(max(least[choice.cascade.first], choice.size) for choice in choices))
         return least[-1]
 
-    def quickest(self, budget: float) -> tuple[CascadeChoice, ...]:
+    def fastest(self, budget: float) -> tuple[CascadeChoice, ...]:
         """The budget must be at least `least_size`."""
         cycles, last = [0.0], []
         for choices in self._ending:
@@ -95,7 +95,7 @@ class Search:
         return size + max((sum(held[each] * row for each, row in row_bytes) for held in cascade.rows_held), default=0)
 
     def _whole_choices(self, cascade: NpuCascade) -> Iterator[CascadeChoice]:
-        """With the weights read in place, or staged in slices: one at a time, or two so that they take turns."""
+        """The ways to run a task whole: its weights read in place, or staged in one buffer, or double-buffered."""
         costs, size, (task,) = self._costs, self._size(cascade), cascade.heights
         if costs.network.replaceable(cascade.first) & self._sizes.keys():
             size -= self._sizes.get(task.ofm.buffer, 0)
@@ -112,7 +112,7 @@ class Search:
                     yield CascadeChoice(cascade, frozenset([task]), size + room, cycles, slice_bytes)
 
     def _striped_choices(self, cascade: NpuCascade) -> Iterator[CascadeChoice]:
-        """With no weights staged, and then with more and more of those that gain most for their size."""
+        """The ways to run a cascade: with no weights staged, then adding those that gain most for their size."""
         costs, counts = self._costs, Counter(task for task, _ in cascade.stripes)
         size, cycles = self._size(cascade), 0.0
         gains: list[tuple[float, int, Task]] = []

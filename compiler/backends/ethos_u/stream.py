@@ -17,7 +17,7 @@ from microkiln.compiler.backends.ethos_u.tasks import Stripe
 @dataclass(frozen=True)
 class Stream:
     operations: Sequence[Operation]
-    steps: tuple[Stripe, ...]  # the one that each kernel operation computes
+    steps: tuple[Stripe, ...]  # the stripe that each kernel operation computes
     constants: Sequence[bytes]
     flash_bytes: int
     cycles: int
@@ -35,7 +35,7 @@ class StreamWriter:
         self._table_end = 0
 
     def constant(self, data: bytes) -> Span:
-        """Equal ones are stored once."""
+        """Adds a constant. Equal ones are stored once."""
         data += bytes(-len(data) % ALIGNMENT)
         if data not in self._constants:
             self._constants[data] = Span(CONSTANTS, self._constant_bytes, len(data))

@@ -17,7 +17,7 @@ from microkiln.compiler.ir.tensor import Array
 class NpuBuffer:
     shape: Shape
     dtype: str
-    data: bytes | None = field(default=None, repr=False)  # of a constant
+    data: bytes | None = field(default=None, repr=False)  # only a constant has it
 
     @cached_property
     def element_bytes(self) -> int:
@@ -39,7 +39,7 @@ class View:
 
     @cached_property
     def is_whole(self) -> bool:
-        """Whether its rows are the buffer's, which it takes for bricks and for rolling buffers."""
+        """Whether its rows are the buffer's, as bricks and rolling buffers require."""
         return self.shape == self.buffer.shape and self.strides is None
 
 
@@ -50,7 +50,7 @@ class Filters:
 
     @cached_property
     def estimated_bytes(self) -> int:
-        """Close to their compressed size, and much quicker to find."""
+        """An estimate of the compressed size, which is much faster than compressing."""
         counts = np.bincount(self.weights.ravel() + 255)
         counts = counts[counts > 0]
         bits = -(counts * np.log2(counts / self.weights.size)).sum()  # their entropy
@@ -83,7 +83,7 @@ class Task:
         return self.height > 1 and self.ofm.is_whole and self.window.upscale is Upscale.NONE
 
     def rows_read(self, view: View, rows: range) -> range:
-        """Of one of its inputs, for those rows of its output."""
+        """The rows of that input which those rows of the output need."""
         y, height = self.window.y, view.shape.height
         if height == 1 or self.window.upscale is not Upscale.NONE:
             return range(height)

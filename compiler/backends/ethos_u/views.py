@@ -1,6 +1,6 @@
 """What the operators around a view mean for offloading it, or what reads it."""
 
-from microkiln.compiler.backends.ethos_u.lowering import objection
+from microkiln.compiler.backends.ethos_u.lowering import why_not_on_npu
 from microkiln.compiler.ir.graph import Graph, Node
 from microkiln.compiler.ir.tensor import Tensor
 from microkiln.compiler.patterns import Match
@@ -38,4 +38,4 @@ def _leads_to_npu(node: Node, match: Match) -> bool:
 
 def _is_ours(node: Node, match: Match) -> bool:
     """Reshapes are matched first, so whatever is taken by then belongs to another backend."""
-    return node not in match.taken and not objection(node)
+    return node not in match.taken and not why_not_on_npu(node)

@@ -1,4 +1,4 @@
-"""What each operation reads and writes, by address, so that regions which coincide are seen to."""
+"""What each operation reads and writes, by address, so that overlapping regions are noticed."""
 
 from dataclasses import dataclass
 
@@ -32,7 +32,7 @@ class Access:
 
 
 def accesses_of(config: NpuConfig, operation: KernelOp | DmaOp, regions: Regions) -> list[Access]:
-    """The result comes first."""
+    """All that the operation touches, with its result first."""
 
     def access(role: str, place: FeatureMap | Span, is_write: bool = False, rows: int = 1, skip: int = 0) -> Access:
         if place.region == SHRAM:

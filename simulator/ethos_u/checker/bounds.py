@@ -51,7 +51,7 @@ def require_inside(payload: Payload, regions: Regions) -> None:
 
 
 def _reaches(registers: Registers, command: Command) -> Iterator[_Reach]:
-    """The result comes first."""
+    """The ranges of bytes that the operation touches, with its result first."""
     if command.opcode is Opcode.DMA_START:
         transfer = registers.transfer()
         target, last = transfer.target, (transfer.rows - 1) * (transfer.target.length + transfer.skip)

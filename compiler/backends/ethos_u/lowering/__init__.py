@@ -45,7 +45,7 @@ _BY_KIND: dict[Lowering, tuple[type[Operator], ...]] = {
 LOWERINGS = {op.name: lowering for lowering, kinds in _BY_KIND.items() for op in kinds}
 
 
-def objection(node: Node) -> str | None:
+def why_not_on_npu(node: Node) -> str | None:
     """Why the NPU cannot compute the node exactly, if it cannot."""
     if node.op.name not in LOWERINGS:
         return f"the NPU has no {node.op.name}"
@@ -67,7 +67,7 @@ def lower_region(region: Region) -> Network:
     outputs: list[NpuBuffer] = []
     for tensor in region.outputs:
         view = builder.view(tensor, builder.buffers[tensor].shape, centred=False)
-        # After a reshape, it may be in a buffer that is spoken for.
+        # After a reshape, it may share the buffer of a constant, an input or another output.
         if view.buffer.data is not None or view.buffer in (*inputs.values(), *outputs):
             builder.copy(view, view := scratch(view.shape, view.buffer.dtype))
         outputs.append(view.buffer)

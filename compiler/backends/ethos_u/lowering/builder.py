@@ -16,7 +16,7 @@ from microkiln.compiler.ops.checks import require
 from microkiln.compiler.ops.fixed_point import Multipliers
 from microkiln.compiler.ops.quantized import QUANTIZED
 
-MAX_MADE_UP = 1 << 22  # values in a constant that the model does not have, and that would take flash
+MAX_MADE_UP = 1 << 22  # the most values in a constant that lowering adds to the model, since it takes flash
 _MAX_EXTENT = 1 << 16
 
 
@@ -47,7 +47,7 @@ class TaskBuilder:
         return task.ofm
 
     def copy(self, source: View, target: View) -> None:
-        """The larger of each value and the lowest there is: no operation is quicker."""
+        """Copies by taking the maximum of each value and the type's lowest, since no operation is faster."""
         low, high = limits(target.buffer.dtype)
         self.add(Task(Kind.MAX, source, target, NpuOutput(clamp=(low, high)), operands=BinaryOperands(low)))
 
@@ -86,13 +86,13 @@ def limits(dtype: str) -> tuple[int, int]:
 
 
 def scaling(stage: quantized.OutputStage, largest: int, clamp: tuple[int, int] | None = None) -> NpuOutput:
-    """For a stage with one multiplier. One that rounds to the nearest has no ties, so natural rounding is exact."""
+    """The NPU's form of a stage with one multiplier. Rounding to nearest has no ties, so natural rounding is exact."""
     rounding = Rounding.NATURAL if stage.is_nearest else Rounding.DOUBLE
     return NpuOutput(rounding, scales_of(stage.multipliers, largest)[0], clamp or (stage.low, stage.high))
 
 
 def scales_of(multipliers: Multipliers, largest: Array | int) -> list[Scale]:
-    """For values up to `largest` in magnitude. The reference's 32 bits would wrap around where the NPU's do not."""
+    """The scales for accumulators up to `largest`. It refuses those that would overflow the reference's 32 bits."""
     reach = np.max((np.asarray(largest, float) * 2.0**multipliers.left_shifts) * (multipliers.mantissas > 0))
-    require(reach < 2**31, f"its sums could reach {reach:.3g}, which overflows 32 bits")
+    require(reach < 2**31, f"its accumulators could reach {reach:.3g}, which overflows 32 bits")
     return [Scale(int(m), 31 - int(e)) for m, e in zip(multipliers.mantissas, multipliers.exponents, strict=True)]

@@ -51,7 +51,7 @@ def binary(builder: TaskBuilder, node: Node) -> None:
 
 
 def broadcast(full: tuple[int, ...], part: tuple[int, ...]) -> tuple[Shape, Shape]:
-    """Both in three dimensions. Neighbouring axes that are broadcast alike can count as one."""
+    """The operands' shapes in three dimensions. Neighbouring axes that are broadcast alike can count as one."""
     part = (1,) * (len(full) - len(part)) + part
     if math.prod(full[:-2]) == max(full[:-2], default=1) or math.prod(part[:-2]) in (1, math.prod(full[:-2])):
         return natural_shape(full), natural_shape(part)
@@ -63,7 +63,7 @@ def broadcast(full: tuple[int, ...], part: tuple[int, ...]) -> tuple[Shape, Shap
 
 
 def rescaling(builder: TaskBuilder, node: Node) -> None:
-    """A pool of one pixel, which has the whole output stage."""
+    """It becomes a pool of one pixel, since a pool has the whole output stage."""
     op, (data,) = node.op, node.inputs
     assert isinstance(op, Rescaling)
     ifm, ofm = builder.view(data), builder.view(node.output)
@@ -73,7 +73,7 @@ def rescaling(builder: TaskBuilder, node: Node) -> None:
 
 
 def table(builder: TaskBuilder, node: Node) -> None:
-    """It rides on the operation that makes its input, where it can."""
+    """A look-up table, which is fused into the operation that makes its input where possible."""
     op, (data,) = node.op, node.inputs
     assert isinstance(op, Pointwise)
     require(data.type.dtype != "int16", "the NPU's int16 curves are not those of TensorFlow Lite")

@@ -14,7 +14,7 @@ from microkiln.compiler.ops.convolution import Weighted
 from microkiln.compiler.ops.fixed_point import FRACTION_BITS
 from microkiln.compiler.ops.reductions import Sum
 
-MAX_HEIGHT, MAX_AREA = 64, 4096  # of its window
+MAX_HEIGHT, MAX_AREA = 64, 4096  # the NPU's limits on a window
 _MAX_WEIGHT_SUM = 8_323_072
 
 
@@ -26,7 +26,7 @@ def add_weighted(
     sums = np.abs(weights).sum((1, 2, 3), dtype=np.int64)
     require(sums.max() <= _MAX_WEIGHT_SUM, f"a filter's weights add up to {sums.max():,}, above {_MAX_WEIGHT_SUM:,}")
     rounding, scales = _scaling(stage, sums * quantized.largest_magnitude(data) + np.abs(bias.astype(float)))
-    if stage.has_fractions:  # a bias is an integer here, so the sums need finer units, which a 16-bit input gives them
+    if stage.has_fractions:  # the NPU's bias is an integer, so a 16-bit input gives the accumulators finer units
         widening = NpuOutput(scale=Scale(1 << FRACTION_BITS, 0), clamp=limits("int16"))
         ifm = builder.add(Task(Kind.AVERAGE_POOL, ifm, scratch(ifm.shape, "int16"), widening))
         bias = (bias.astype(np.int64) << FRACTION_BITS) + stage.fractions
@@ -49,9 +49,9 @@ def _scaling(stage: quantized.OutputStage, largest: Array) -> tuple[Rounding, li
         pairs = zip(by.mantissas.tolist(), by.exponents.tolist(), strict=True)
         return Rounding.NATURAL, [Scale(m >> FRACTION_BITS, 31 - FRACTION_BITS - e) for m, e in pairs]
     if stage.rounding == "wide":
-        require(largest.max() < 2**39, f"its sums could reach {largest.max():.3g}, which overflows 40 bits")
+        require(largest.max() < 2**39, f"its accumulators could reach {largest.max():.3g}, which overflows 40 bits")
         reach = np.max(largest * 2.0**by.exponents)
-        require(reach < 2**31, f"its scaled sums could reach {reach:.3g}, which overflows 32 bits")
+        require(reach < 2**31, f"its scaled accumulators could reach {reach:.3g}, which overflows 32 bits")
         scales = [Scale(int(m), 15 - int(e)) for m, e in zip(by.short_mantissas, by.exponents, strict=True)]
     else:
         scales = scales_of(by, largest)

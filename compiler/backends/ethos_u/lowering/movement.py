@@ -73,7 +73,7 @@ def _views(builder: TaskBuilder, source: Tensor, target: Tensor, box: Box) -> tu
 
 
 def _joined(axes: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
-    """With one axis fewer."""
+    """The same copy with one axis fewer."""
     for index, (size, *_) in enumerate(axes[:-1]):
         if size == 1:
             return axes[:index] + axes[index + 1 :]

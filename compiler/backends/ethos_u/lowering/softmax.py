@@ -12,7 +12,7 @@ from microkiln.compiler.ops import Softmax
 from microkiln.compiler.ops.checks import require
 
 _SUM_BITS = 12  # integer bits of the sum of exponentials
-_ONE = 1 << 29  # in the format of the reciprocal
+_ONE = 1 << 29  # 1.0 in the fixed-point format of the reciprocal
 _EXACT = NpuOutput(scale=Scale())
 _UNSCALED = NpuOutput()
 _ROUNDED = NpuOutput(Rounding.NATURAL)

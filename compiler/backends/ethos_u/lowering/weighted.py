@@ -57,7 +57,7 @@ def _folded(source: SourceWindow, values: Array) -> tuple[SourceWindow, Array]:
 
 
 def _filled(values: Array, source: SourceWindow, window: NpuWindow, depth: int) -> Array:
-    """With zeros for the channels of other groups, and between taps that are further apart than the NPU's."""
+    """The filters, with zeros for other groups' channels, and between taps that are too far apart for the NPU."""
     channels, _, _, group_depth = values.shape
     shape = channels, window.y.taps, window.x.taps, depth
     if shape == values.shape:

@@ -8,7 +8,7 @@ import pytest
 import microkiln
 from microkiln import Node, Quantization, Tensor, ops
 from microkiln.boards.ethos_u.operations import KernelOp
-from microkiln.compiler.backends.ethos_u.lowering import LOWERINGS, objection
+from microkiln.compiler.backends.ethos_u.lowering import LOWERINGS, why_not_on_npu
 from microkiln.compiler.lowering.offloads import why_not
 from microkiln.workflows.conformance.operators import GENERATORS
 from tests.support import npu_models, random_arithmetic, vela
@@ -92,7 +92,7 @@ def test_uint8_is_exact(name):
 
 def test_floats_and_computed_weights_are_refused_with_a_reason():
     graph, _ = random_arithmetic.arithmetic_graph(random_arithmetic.FORMS, 1, 0)
-    found = {objection(node) for node in graph.nodes}
+    found = {why_not_on_npu(node) for node in graph.nodes}
     assert {"its weights and bias are not constant", "'plain' is float32, not int8, uint8 or int16", None} <= found
 
 
@@ -114,8 +114,8 @@ def test_huge_constants_that_the_model_lacks_are_not_made():
     random = Random(0)
     pixel, image = (random.tensor(shape, 0.5, 0) for shape in [(1, 1, 1, 2048), (1, 64, 64, 2048)])
     pad = Node(ops.Pad((0, 63, 63, 0), (0, 0, 0, 0), 1), (pixel,), (image,))
-    assert objection(pad) == "its borders would take 8,386,560 constants"
-    assert objection(Node(ops.Mean((1, 2), True), (image,), (pixel,))) == "its sums would take 8,388,608 weights"
+    assert why_not_on_npu(pad) == "its borders would take 8,386,560 constants"
+    assert why_not_on_npu(Node(ops.Mean((1, 2), True), (image,), (pixel,))) == "its sums would take 8,388,608 weights"
 
 
 @pytest.mark.parametrize(("activation", "offloaded"), [("none", False), ("relu", True)])
