@@ -5,10 +5,8 @@ from dataclasses import replace
 from microkiln.compiler import ops
 from microkiln.compiler.ir.graph import Graph, joint_span
 from microkiln.compiler.ir.tensor import Tensor
-from microkiln.compiler.ops.binary import Arithmetic
 from microkiln.compiler.ops.builder import folded
-from microkiln.compiler.ops.convolution import Weighted
-from microkiln.compiler.ops.pooling import Pool
+from microkiln.compiler.ops.quantized import activation_of, with_activation
 from microkiln.compiler.passes.activations import CLAMPS
 from microkiln.compiler.passes.substitution import derived
 
@@ -34,10 +32,11 @@ def with_activations_unfused(graph: Graph) -> Graph:
     nodes = []
     for node in graph.nodes:
         op, output = node.op, node.outputs[0]
-        if isinstance(op, Weighted | Arithmetic | Pool) and op.activation != "none" and output.type.dtype == "float32":
+        is_fused = activation_of(op) != "none" and not op.is_clamp and len(node.outputs) == 1
+        if is_fused and output.type.dtype == "float32":
             unclamped = derived(output, output.shape, "before its activation")
-            nodes.append(replace(node, op=replace(op, activation="none"), outputs=(unclamped,)))
-            nodes.append(replace(node, op=_CLAMP_OF[op.activation], inputs=(unclamped,)))
+            nodes.append(replace(node, op=with_activation(op, "none"), outputs=(unclamped,)))
+            nodes.append(replace(node, op=_CLAMP_OF[activation_of(op)], inputs=(unclamped,)))
         else:
             nodes.append(node)
     return replace(graph, nodes=tuple(nodes))
