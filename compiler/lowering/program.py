@@ -42,6 +42,11 @@ class Program:
         return tuple(layer for layer in self.layers if layer.kernel)
 
     @property
+    def all_steps(self) -> tuple[Layer, ...]:
+        """The layers that have code, and those inside each IF and WHILE."""
+        return tuple(each for layer in self.steps for each in (layer, *layer.nested_steps()))
+
+    @property
     def stack_bytes(self) -> int:
         return stack_bytes(self.layers)
 
