@@ -65,9 +65,8 @@ def run(
 
     judge = Judge(runner, samples, loaded.runtime, options["tolerance"], options["reference_samples"])
     recording = Recording(len(samples.inputs) if capture or options["dump_layers"] else 0)
-    simulation = runner.simulate(
-        samples.inputs.columns, Sequencing(resets=samples.resets), recording.beside(judge.watch)
-    )
+    watch = recording.beside(judge.watch)
+    simulation = runner.simulate(samples.inputs.columns, Sequencing(resets=samples.resets), watch)
     result = measured(runner, simulation, [*loaded.notes, *samples.notes, *compiler_notes])
     require_within_limits(result, options, loaded.graph.name)
 
