@@ -10,6 +10,12 @@ SCHEMA = 1
 _NOT_JSON = {"json": False}
 
 
+class Outputs(list[Array]):
+    """A run's outputs. As `expect`, they bring along the `inputs` that they are of, if `run` chose those."""
+
+    inputs: Sequence[Array] = ()
+
+
 class Cycles(TypedDict):
     total: int | None
     cpu: int | None

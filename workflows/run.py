@@ -29,7 +29,7 @@ from microkiln.workflows.options.values import checked
 from microkiln.workflows.progress import Progress, silent
 from microkiln.workflows.report.page import write_page
 from microkiln.workflows.report.runs import run_section
-from microkiln.workflows.results import RunResult
+from microkiln.workflows.results import Outputs, RunResult
 from microkiln.workflows.samples import Samples
 from microkiln.workflows.samples.for_run import RunSamples
 
@@ -68,10 +68,12 @@ def run(
     watch = recording.beside(judge.watch)
     simulation = runner.simulate(samples.inputs.columns, Sequencing(resets=samples.resets), watch)
     result = measured(runner, simulation, [*loaded.notes, *samples.notes, *compiler_notes])
+    outputs = samples.with_inputs(result.outputs)
+    result = replace(result, outputs=outputs)
     require_within_limits(result, options, loaded.graph.name)
 
     # The tensors are saved before they are judged, as they help most when a check raises an error.
-    _save_tensors(result, recording, options)
+    _save_tensors(outputs, recording, options)
     if capture:
         result = replace(result, layer_outputs=[recording.of(layer.output) for layer in runner.program.layers])
 
@@ -114,8 +116,9 @@ def _compile(loaded: _Loaded, options: RunOptions, progress: Progress) -> tuple[
     return Runner(graph, bundle.programs[0], options, toolchain, loaded.engine, options["timeout"], progress), notes
 
 
-def _save_tensors(result: RunResult, recording: Recording, options: RunOptions) -> None:
+def _save_tensors(outputs: Outputs, recording: Recording, options: RunOptions) -> None:
     if options["output"]:
-        save_arrays(options["output"], {f"output_{index}": array for index, array in enumerate(result.outputs)})
+        sides = {"output": outputs, "input": outputs.inputs}
+        save_arrays(options["output"], {f"{side}_{n}": each for side in sides for n, each in enumerate(sides[side])})
     if options["dump_layers"]:
         save_arrays(options["dump_layers"], recording.by_name())

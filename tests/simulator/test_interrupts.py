@@ -192,7 +192,7 @@ def npu_copy(source):
     stream = encode_stream([*transfer((0, 0), (1, 0), 4096), STOP])
     words = ", ".join(f"{word}u" for (word,) in struct.iter_unpack("<I", stream))
     return f"""
-    static const uint32_t stream[] __attribute__((aligned(16))) = {{{words}}};
+    static const uint32_t stream[] __attribute__((aligned(16), section(".rodata.copy.commands"))) = {{{words}}};
     static volatile uint32_t target[1024] __attribute__((aligned(16))), calls, status;
     static void on_npu(void) {{
         status = REGISTER(0x58102004);

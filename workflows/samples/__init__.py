@@ -5,14 +5,12 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import cached_property
-from itertools import islice, tee
 from pathlib import Path
 
 import numpy as np
 
-from microkiln.compiler.ir.graph import Graph, Port
+from microkiln.compiler.ir.graph import Port
 from microkiln.compiler.ir.tensor import Array
-from microkiln.compiler.numerics.default_samples import default_count, default_samples
 from microkiln.workflows.samples import images, sounds, tables
 from microkiln.workflows.samples.arrays import PIECE_VALUES, Source, Spool, open_numpy, open_raw
 from microkiln.workflows.samples.conversion import Converter, count_samples, is_quantized
@@ -66,11 +64,9 @@ class SampleSet:
     def arrays(self, start: int = 0, stop: int | None = None) -> list[Array]:
         return [column[start:stop] for column in self.columns]
 
-    def add_defaults(self, graph: Graph, count: int | None, seed: int) -> None:
-        samples, again = tee(default_samples(graph, seed))
-        count = count or default_count(graph, again)
-        del again  # or else it would keep every sample
-        for sample in islice(samples, count):
+    def add_all(self, samples: Iterable[Sequence[Array]]) -> None:
+        """For samples that were not read from anywhere, and need no conversion."""
+        for sample in samples:
             for column, values in zip(self.columns, sample, strict=True):
                 column.append(values)
 

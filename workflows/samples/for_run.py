@@ -1,15 +1,18 @@
 """The samples that `run`'s options ask for, with their expected outputs and their classes."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from microkiln.compiler.ir.graph import Graph
 from microkiln.compiler.ir.tensor import Array
 from microkiln.errors import Refusal
 from microkiln.workflows.options import RunOptions
-from microkiln.workflows.results import RunResult
+from microkiln.workflows.results import Outputs, RunResult
 from microkiln.workflows.samples import SampleSet, misleading_names
 from microkiln.workflows.samples.classes import Classifier
+from microkiln.workflows.samples.defaults import chosen_samples, inputs_beside
+
+_KEPT_BYTES = 1 << 24
 
 
 class RunSamples:
@@ -39,6 +42,13 @@ class RunSamples:
     def inputs_of(self, sample: int) -> list[Array]:
         return [each[0, ...] for each in self.inputs.arrays(sample, sample + 1)]
 
+    def with_inputs(self, outputs: Sequence[Array]) -> Outputs:
+        """Outputs of default samples are of no use to another model or release without those samples."""
+        kept, size = Outputs(outputs), len(self.inputs) * sum(port.tensor.type.nbytes for port in self._graph.inputs)
+        if self._options["inputs"] is None and size <= _KEPT_BYTES:
+            kept.inputs = self.inputs.arrays()
+        return kept
+
     def classified(self, result: RunResult) -> RunResult:
         """Adds the accuracy if the true classes were given, and the top classes if the labels were."""
         if self._true_classes is not None:
@@ -51,8 +61,10 @@ class RunSamples:
         graph, options, expected = self._graph, self._options, self.expected
         count, given = options["samples"], options["inputs"]
         inputs = SampleSet(graph.inputs, "input", count, options["input_values"], options["pixel_range"])
-        if given is None or not graph.inputs:
-            inputs.add_defaults(graph, count or (len(expected) if expected else None), options["seed"])
+        if given is None and (own := inputs_beside(options["expect"])):
+            inputs.add(own)
+        elif given is None or not graph.inputs:
+            inputs.add_all(chosen_samples(graph, count, options["seed"], expected))
         elif len(inputs.add(given)) < (count or 0):
             raise Refusal("bad-samples", f"{count} samples were asked for, but the inputs have {len(inputs)}")
         if expected and len(expected) != len(inputs):

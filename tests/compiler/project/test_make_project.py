@@ -78,7 +78,7 @@ def test_one_changed_weight_fails_the_self_test(folder):
     assert microkiln.run(microkiln.build(folder), BOARD).console == "FAIL\n"
 
 
-@pytest.mark.parametrize(("error", "verdict"), [(1e-6, "PASS\n"), (1e-2, "FAIL\n")])
+@pytest.mark.parametrize(("error", "verdict"), [(2e-7, "PASS\n"), (1e-5, "FAIL\n")])
 def test_float_outputs_are_compared_within_a_tolerance(tmp_path, error, verdict):
     graph = parse_graph("""
         input %x: float32[8]
@@ -86,7 +86,7 @@ def test_float_outputs_are_compared_within_a_tolerance(tmp_path, error, verdict)
         output %y
     """)
     main = microkiln.compile(graph, BOARD).write(tmp_path) / "firmware" / "main.c"
-    main.write_text(re.sub(r"(_expected0\[8] = \{\s+)", rf"\g<1>{error}f + ", main.read_text()))
+    main.write_text(re.sub(r"(_expected0\[8] = \{\s+)", rf"\g<1>(1 + {error}f) * ", main.read_text()))
     assert microkiln.run(microkiln.build(tmp_path), BOARD).console == verdict
 
 

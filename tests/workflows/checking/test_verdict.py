@@ -212,3 +212,17 @@ def test_a_hybrid_svdf_is_known_as_one():
     model = streaming_files.file_of(streaming_files.random_layers("hybrid_svdf", 1, 3))
     result = microkiln.run(model, "host", reference="litert", samples=5)
     assert (result.match, result.tolerance_for) == (True, "hybrid")
+
+
+def test_outputs_that_the_first_release_saved_without_inputs_still_pass():
+    assert microkiln.run(CASES / "dense_no_bias.tflite", "host", expect=FILES / "dense_no_bias_outputs.npz").match
+
+
+def test_saved_outputs_bring_their_default_samples_to_a_file_without_a_reference(tmp_path):
+    model, saved = CASES / "dense_no_bias.tflite", tmp_path / "answers.npz"
+    (streams,) = microkiln.compile(model, NPU, project="tflite").files.values()
+    outputs = microkiln.run(model, "host", output=saved).outputs
+    for expect in (saved, outputs):
+        assert microkiln.run(streams, NPU, expect=expect).match
+    assert microkiln.run(model, "host", expect=list(outputs)).match
+    assert not microkiln.run(model, "host", expect=[each[::-1] for each in outputs]).match
