@@ -52,6 +52,14 @@ class NpuOperation(TypedDict):
     bound: str
 
 
+class InnerLayer(TypedDict):
+    """A layer inside an IF or a WHILE. Its time counts as the outer layer's."""
+
+    name: str
+    target: str
+    fallbacks: list[Fallback]
+
+
 class LayerFigures(TypedDict):
     name: str
     source_ops: list[int]
@@ -61,6 +69,7 @@ class LayerFigures(TypedDict):
     shape: list[int]
     fallbacks: list[Fallback]
     instructions: NotRequired[int]
+    inner_layers: NotRequired[list[InnerLayer]]
     device_cycles: NotRequired[int]
     npu_cycles: NotRequired[int]
     operations: NotRequired[list[NpuOperation]]

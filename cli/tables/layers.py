@@ -21,11 +21,12 @@ def layer_table(layers: Sequence[LayerFigures], total: int | None, instructions:
     for layer in layers:
         macs, cycles = layer["macs"], layer["cycles"] or layer.get("instructions", 0)
         name, device = layer_name(layer["name"], layer["source_ops"]), layer.get("device_cycles")
+        inside = ", ".join(dict.fromkeys(each["target"] for each in layer.get("inner_layers", ())))
         cells = [
             operator_numbers(layer["source_ops"]),
             name,
             shape_text(layer["shape"]),
-            layer["target"],
+            f"{layer['target']} ({inside})" if inside else layer["target"],
             f"{macs:,}" if macs else "",
         ]
         if total:

@@ -14,7 +14,7 @@ from microkiln.workflows.execution.breakdown import source_layers
 from microkiln.workflows.execution.harness import Simulation
 from microkiln.workflows.execution.runner import Runner
 from microkiln.workflows.options import CompilerOptions
-from microkiln.workflows.results import Cycles, Flash, LayerFigures, Ram, RunResult
+from microkiln.workflows.results import Cycles, Fallback, Flash, InnerLayer, LayerFigures, Ram, RunResult
 
 
 def measured(runner: Runner, simulation: Simulation, notes: Sequence[str]) -> RunResult:
@@ -93,10 +93,15 @@ def layer_figures(program: Program, profile: Profile | None) -> list[LayerFigure
             macs=layer.macs,
             cycles=None if measured is None else cycles.get(layer, 0),
             shape=list(layer.output.shape),
-            fallbacks=[{"pattern": refusal.pattern, "reason": refusal.reason} for refusal in layer.region.refusals],
+            fallbacks=_fallbacks(layer),
         )
         for layer in program.layers
     }
+    for layer in program.layers:
+        if inner := [each for each in layer.nested_steps() if not each.is_transfer]:
+            figures[layer]["inner_layers"] = [
+                InnerLayer(name=each.name, target=each.target, fallbacks=_fallbacks(each)) for each in inner
+            ]
     for layer, jobs in zip(program.steps, profile.step_jobs if profile else (), strict=False):
         for job in jobs:  # a layer starts at most one job
             add_stream_figures(figures[layer], layer, job.program, job.timing)
@@ -106,6 +111,10 @@ def layer_figures(program: Program, profile: Profile | None) -> list[LayerFigure
         if worked:
             figures[layer]["device_cycles"] = worked
     return list(figures.values())
+
+
+def _fallbacks(layer: Layer) -> list[Fallback]:
+    return [Fallback(pattern=refusal.pattern, reason=refusal.reason) for refusal in layer.region.refusals]
 
 
 def add_stream_figures(

@@ -131,7 +131,7 @@ class Harnessed:
 
 
 def _require_complete(program: Program) -> None:
-    for layer in program.layers:
+    for layer in program.all_steps:
         if isinstance(op := layer.region.root.op, Custom) and layer.target == PortableC.name:
             problem = f"the model calls your function {op.symbol}, so it cannot run here"
             raise Refusal("usage", f"{problem}; compile it, and build the project with your source")

@@ -4,6 +4,7 @@ import pytest
 
 import microkiln
 from microkiln import Backend, Function, Kernel, Layout, Option, Pattern, RowWalk, Schedule, is_op
+from microkiln.cli.tables.runs import show_run
 from microkiln.errors import CheckFailed, Refusal
 from tests.support.checks import assert_matches_reference
 from tests.support.control_graphs import repeated_in_a_branch, samples_for
@@ -89,6 +90,24 @@ def test_the_offload_list_and_require_target_look_inside(tmp_path):
     with pytest.raises(Refusal, match=r"FULLY_CONNECTED in operator 1 \(IF\) runs on arm-dsp"):
         microkiln.compile(DENSE, M4, require_target="c")
     microkiln.compile(DENSE, M4, target="c", require_target="c")
+
+
+def test_the_figures_name_the_backends_inside(tmp_path, capsys):
+    name = scaffold(tmp_path)
+    result = microkiln.run(DENSE, M4, samples_for(DENSE), target=name)
+    inner = [(each["name"], each["target"]) for each in result.layers[-1]["inner_layers"]]
+    assert inner == [("WHILE", "c"), ("GREATER", "c"), ("FULLY_CONNECTED", name), ("SUB", "c")]
+    show_run(microkiln.run(DENSE, M4, samples_for(DENSE), target=f"{name} --local-ram=8"), "dense")
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "c (c, arm-dsp)" in printed
+    assert f"FULLY_CONNECTED in operator 1 runs on arm-dsp, not {name}.dense: one channel needs" in printed
+
+
+def test_a_users_function_inside_needs_no_source_until_it_runs():
+    graph = repeated_in_a_branch(f'%y: {F} = CUSTOM(%x) {{"code": "mine", "shapes": [[5]]}}', F)
+    microkiln.compile(graph, M4, flash_limit="64K")
+    with pytest.raises(Refusal, match="calls your function microkiln_custom_mine"):
+        microkiln.run(graph, M4, samples_for(graph))
 
 
 def test_a_backend_can_stay_out(tmp_path):

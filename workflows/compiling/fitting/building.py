@@ -82,6 +82,6 @@ def _spans(image: Path) -> Iterator[tuple[int, int]]:
 
 
 def _stand_ins(bundle: Bundle) -> dict[str, str]:
-    nodes = (node for program in bundle.programs for node in program.graph.nodes)
+    nodes = (node for program in bundle.programs for layer in program.all_steps for node in layer.region.nodes)
     symbols = tuple(sorted({node.op.symbol for node in nodes if isinstance(node.op, Custom)}))
     return {"firmware/stand_ins.c": _StandIns(symbols).render()} if symbols else {}
