@@ -52,7 +52,8 @@ def _white(graph: Graph, tensor: Tensor, shape: Shape, generator: "np.random.Gen
 
 def _textured(graph: Graph, tensor: Tensor, texture: Texture, generator: "np.random.Generator") -> Array:
     dtype = np.dtype(tensor.type.dtype)
-    if texture == Texture() or dtype.kind == "b" or any(_index_counts(graph, tensor)):
+    may_count_steps = dtype.kind in "iu" and dtype.itemsize > 2 and any(node.op.graphs for node in graph.nodes)
+    if (texture == Texture() and not may_count_steps) or dtype.kind == "b" or any(_index_counts(graph, tensor)):
         return np.asarray(_white(graph, tensor, tensor.shape, generator))
     waves = _smooth(tensor.shape, generator) if texture.smoothness else 0
     field = texture.smoothness * waves + (1 - texture.smoothness) * generator.uniform(-1, 1, tensor.shape)

@@ -1,4 +1,7 @@
-"""A smooth function of an int16 value as cubics, in equal pieces, that is as good as rounded once."""
+"""A smooth function of an int16 value as cubics, in equal pieces, that is as good as rounded once.
+
+Up to 1,024 cubics follow the curve within 0.002 of a step.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

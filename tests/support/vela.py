@@ -13,12 +13,14 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import tflite
 
 from microkiln.boards.ethos_u.configs import CONFIGS
+from microkiln.simulator.building.files import write_whole
 from microkiln.simulator.ethos_u import CommandStream, MemoryRegion, load_payload, model_regions, run_program
 from tests.support.environment import BENCHMARK_MODELS, SHARED
 
@@ -143,13 +145,15 @@ def run_vela(
     options += [] if cache_bytes is None else ["--arena-cache-size", str(cache_bytes)]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(os.environ.get("MICROKILN_VELA_CACHE", scratch))
-        name = hashlib.sha256(model + " ".join(options).encode()).hexdigest()[:24]
+        name = hashlib.sha256(model + " ".join([version("ethos-u-vela"), *options]).encode()).hexdigest()[:24]
         source, result = Path(scratch) / f"{name}.tflite", folder / f"{name}_vela.tflite"
         if not result.exists():
             source.write_bytes(model)
-            command = [sys.executable, "-m", "ethosu.vela", str(source), "--output-dir", str(folder), *options]
+            command = [sys.executable, "-m", "ethosu.vela", str(source), "--output-dir", scratch, *options]
             done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
             assert done.returncode == 0, done.stdout + done.stderr
+            folder.mkdir(parents=True, exist_ok=True)
+            write_whole(result, (Path(scratch) / result.name).read_bytes())
         return result.read_bytes()
 
 
