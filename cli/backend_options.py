@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import click
 
-from microkiln.cli.output import asides
+from microkiln.cli.output import messages_to_stderr
 
 _PREFIX = "--target-"
 
@@ -21,7 +21,7 @@ class CompilingCommand(click.Command):
             option = backend_options()[backend].get(name)
             return option is None or option.kind != "bool" or option.convert(word) is not None
 
-        with asides("--json" in args):
+        with messages_to_stderr("--json" in args):
             folders = _take(list(args), lambda flag: flag == "--extension", lambda _flag, _word: True)
             load_extensions([folder for _, folder in folders if folder is not None])
         values: dict[str, dict[str, str]] = {}

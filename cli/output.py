@@ -15,7 +15,7 @@ def print_json(result: Mapping[str, object]) -> None:
     click.echo(json.dumps(strict, indent=2))
 
 
-def asides(as_json: bool) -> AbstractContextManager[object]:
+def messages_to_stderr(as_json: bool) -> AbstractContextManager[object]:
     """Under --json, what passes and extensions print goes to stderr."""
     return redirect_stdout(sys.stderr) if as_json else nullcontext()
 

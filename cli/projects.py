@@ -8,7 +8,7 @@ import click
 import microkiln
 from microkiln.cli.backend_options import CompilingCommand
 from microkiln.cli.options import PATH, board_option, json_option, options_of
-from microkiln.cli.output import asides, print_json, progress_display
+from microkiln.cli.output import messages_to_stderr, print_json, progress_display
 from microkiln.errors import printable
 from microkiln.workflows.options import TOOLCHAINS, CompileKeywords
 
@@ -25,7 +25,7 @@ def compile_(models: tuple[Path, ...], directory: Path, force: bool, as_json: bo
     from microkiln.workflows.files.protection import protect_project
 
     protect_project(directory, options["dump_offloads"])
-    with progress_display() as progress, asides(as_json):
+    with progress_display() as progress, messages_to_stderr(as_json):
         progress("Compiling")
         project = microkiln.compile(models, **options)
         project.write(directory, force=force)

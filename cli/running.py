@@ -8,7 +8,7 @@ import click
 import microkiln
 from microkiln.cli.backend_options import CompilingCommand
 from microkiln.cli.options import PATH, board_option, json_option, options_of
-from microkiln.cli.output import asides, print_json, progress_display
+from microkiln.cli.output import messages_to_stderr, print_json, progress_display
 from microkiln.workflows.options import EstimateKeywords, RunOptions
 
 
@@ -24,7 +24,7 @@ def run(model: Path, as_json: bool, **options: Any) -> int:
     """
     from microkiln.cli.tables.runs import show_run
 
-    with progress_display() as progress, asides(as_json):
+    with progress_display() as progress, messages_to_stderr(as_json):
         result = microkiln.run(model, _progress=progress, _echo=None if as_json else _pass_on, **options)
     if as_json:
         print_json(result.to_json())
@@ -50,7 +50,7 @@ def estimate(model: Path, as_json: bool, **options: Any) -> None:
     """
     from microkiln.cli.tables.estimates import show_estimates
 
-    with asides(as_json):
+    with messages_to_stderr(as_json):
         result = microkiln.estimate(model, **options)
     if as_json:
         print_json(result.to_json())

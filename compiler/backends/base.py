@@ -23,11 +23,13 @@ class Backend(ABC):
     runs_in_subgraphs: ClassVar[bool] = True  # whether it takes operators inside IF and WHILE
     depends_on_goal: ClassVar[bool] = True  # whether `lower` reads `region.optimize`; if not, all goals share a kernel
     is_cpu: ClassVar[bool] = False  # whether it writes plain code for the core, whose copies the planner may drop
-    drives_npu: ClassVar[bool] = False  # whether its kernels are command streams for the board's Ethos-U
-    owns_control_flow: ClassVar[bool] = False  # whether it gets each IF and WHILE that no pattern takes
     static_bytes: ClassVar[int] = 0  # the static data in its `sources`, which counts against a limit on RAM
     setup: ClassVar[str | None] = None  # a C function `int f(void)`, called at the start of each run
     teardown: ClassVar[str | None] = None  # a C function `void f(void)`, called at its end, also after a failure
+
+    # The manual leaves these out, as one built-in backend sets each.
+    drives_npu: ClassVar[bool] = False  # whether its kernels are command streams for the board's Ethos-U
+    owns_control_flow: ClassVar[bool] = False  # whether it gets each IF and WHILE that no pattern takes
 
     def supports(self, board: Board) -> bool:
         return True

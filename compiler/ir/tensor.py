@@ -55,7 +55,7 @@ class Origin:
     name: str
     shape: Shape
     transposes: tuple[tuple[Shape, Shape], ...] = ()  # each is a shape to give it, and then an order of axes
-    offset: int = 0  # which is added, as where uint8 is held as int8
+    offset: int = 0  # is added to each stored value, such as -128 where uint8 is held as int8
 
     def transposed(self, shape: Shape, order: Shape) -> "Origin":
         """Axes of size 1 are left out, so that a transpose and its inverse cancel across a reshape."""

@@ -60,7 +60,7 @@ def _inner_parts(layer: Layer) -> Iterator[tuple[Layer, Part]]:
 
 
 def require_target(program: Program, backend: str) -> None:
-    """Of IF and WHILE, it checks the layers inside. The branching itself is the CPU's, like the calls of layers."""
+    """Refuses a program with a layer on another backend. Only the bodies of IF and WHILE count, not the branching."""
     if lines := list(dict.fromkeys(_fallbacks(program, backend))):
         raise Refusal("fallback", f"{program.graph.name}: not everything runs on {backend}:", *lines)
 

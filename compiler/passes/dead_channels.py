@@ -66,7 +66,7 @@ def remove_dead_channels(graph: Graph) -> Graph:
         for reader in readers:
             filters = analysed[reader].filters[kept.get(reader.output, slice(None))]
             needed |= filters.any((0, 1, 2)) & ~analysed[reader].inputs.is_constant
-        # Those that only fill up the count had best be constant, since then they need no inputs of their own.
+        # Unneeded channels round the count up to a multiple. Constant ones go first, as they keep no inputs alive.
         order = np.lexsort((~bounds[source.output].is_constant, ~needed))
         count = max(1, -(-int(needed.sum()) // multiple)) * multiple
         if count < needed.size:

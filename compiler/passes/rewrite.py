@@ -27,7 +27,8 @@ def rewrite(expression: Expression, opt_level: int = 0, required: Iterable[Pass]
                 graph, has_shrunk = replace(graph, nodes=nodes), len(nodes) < len(graph.nodes)
                 if len(nodes) > _MAX_NODES:
                     break
-            if has_shrunk:  # it takes one node of a long chain in each sweep, and the rest may as well stay
+            # A rule that still shrinks the graph is working along a long chain, not looping, and may stop here.
+            if has_shrunk:
                 return graph
             raise InternalError("broken-pass", f"rule {rule.__name__} keeps matching what it has just written")
 

@@ -33,9 +33,9 @@ class Spec:
     # What it does
     reads: str | None = None  # names a file or a folder of samples, which messages call this
     writes: Literal["arrays", "text", "reproduction"] | None = None  # names a path that must not replace an input
-    prints: bool = False  # so it is off when microkiln compiles something of its own accord
-    is_limit: bool = False  # can refuse a model, so it is off then too
-    chooses_kernel: bool = False  # so the command that reproduces a wrong operator repeats it
+    prints: bool = False  # it prints, so the trial compilations that microkiln makes by itself leave it out
+    is_limit: bool = False  # it can refuse a model, so those trial compilations leave it out too
+    chooses_kernel: bool = False  # it can change a kernel, so the command that reproduces a wrong one repeats it
     is_recorded: bool = False  # changes a project, whose manifest therefore lists it
     suits_firmware: bool = False  # `run` also accepts it with an ELF image
 

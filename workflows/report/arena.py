@@ -22,7 +22,7 @@ SCRATCH = "scratch"
 
 
 @dataclass
-class Allocation:
+class ArenaBox:
     label: str
     owner: str  # the backend that writes it, or PORT or SCRATCH
     offset: int
@@ -35,7 +35,7 @@ class Allocation:
 class ArenaMap:
     size: int
     duration: int
-    allocations: list[Allocation]
+    allocations: list[ArenaBox]
     marks: list[tuple[float, str]]  # the time axis's labels: a time and an operator's number
     cascades: list[tuple[int, int]]  # the start and end of each run of layers that alternate stripe by stripe
 
@@ -55,7 +55,7 @@ def arena_map(program: Program, streams: Mapping[Layer, ethos_u.CommandStream]) 
         is_freed_inside = last in opened and block.tensor not in program.graph.results
         start, end = edges[first + is_made_inside], edges[last + 1 - is_freed_inside]
         if start < end:
-            allocations.append(Allocation(block.label, owner, block.offset, block.size, start, end))
+            allocations.append(ArenaBox(block.label, owner, block.offset, block.size, start, end))
     for layer, start, end in zip(layers, edges, edges[1:], strict=False):
         if layer in streams:
             allocations += _in_stream(layer, streams[layer], producers, start, end)
@@ -78,10 +78,10 @@ def _length(layer: Layer, stream: ethos_u.CommandStream | None) -> int:
 
 def _in_stream(
     layer: Layer, stream: ethos_u.CommandStream, producers: Mapping[Tensor, Layer], start: int, end: int
-) -> list[Allocation]:
+) -> list[ArenaBox]:
     """Follows who last wrote each byte, so that each result lasts until its last reader."""
     assert layer.layout
-    allocations: list[Allocation] = []
+    allocations: list[ArenaBox] = []
     writers = np.full(layer.layout.size, -1, np.int32)
 
     def write(label: str, owner: str, low: int, high: int, now: float, then: float) -> None:
@@ -90,7 +90,7 @@ def _in_stream(
             earlier.end = then
             return
         writers[low:high] = len(allocations)
-        allocations.append(Allocation(label, owner, low, high - low, now, then))
+        allocations.append(ArenaBox(label, owner, low, high - low, now, then))
 
     def read(low: int, high: int, then: float) -> None:
         for index in np.unique(writers[low:high]).tolist():

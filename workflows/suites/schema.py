@@ -17,11 +17,11 @@ OPTIONS = {spec.toml_key: spec for spec in specs_of(RunOptions).values() if not 
 SHORTHANDS = ("input", "expect", "truth", "labels", "samples", "seed", "tolerance", "state")
 
 
-class Table(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+class TomlTable(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     pass
 
 
-class CaseEntry(Table, kw_only=True):
+class CaseEntry(TomlTable, kw_only=True):
     """One [[case]], without its shorthands."""
 
     model: Names
@@ -40,13 +40,13 @@ class CaseEntry(Table, kw_only=True):
     timeout: Annotated[float, msgspec.Meta(gt=0, le=10**6)] | None = None
 
 
-class SuiteDocument(Table, kw_only=True):
+class SuiteDocument(TomlTable, kw_only=True):
     schema: Literal[1] = 1
     defaults: dict[str, Any] = {}
     case: list[dict[str, Any]] = []
 
 
-AnyTable = TypeVar("AnyTable", bound=Table)
+AnyTable = TypeVar("AnyTable", bound=TomlTable)
 
 
 def _with_options(base: type[AnyTable], keys: Iterable[str]) -> type[AnyTable]:
@@ -59,4 +59,4 @@ def _toml_type(spec: Spec) -> Any:
 
 
 CaseTable = _with_options(CaseEntry, SHORTHANDS)
-OptionsTable = _with_options(Table, OPTIONS)
+OptionsTable = _with_options(TomlTable, OPTIONS)

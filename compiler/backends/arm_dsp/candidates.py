@@ -8,7 +8,7 @@ from microkiln.compiler.interface.kernel import Kernel
 
 
 @dataclass(frozen=True)
-class Candidate:
+class KernelCandidate:
     """One kernel for a layer. Its estimates may leave out what all the candidates share."""
 
     cycles: float
@@ -17,6 +17,6 @@ class Candidate:
     build: Callable[[], Kernel | None]  # returns None if it has no epilogue that is exact for this layer
 
 
-def best(candidates: Iterable[Candidate], budget: Budget) -> Kernel:
+def best(candidates: Iterable[KernelCandidate], budget: Budget) -> Kernel:
     ranked = sorted(candidates, key=lambda each: budget.price(each.cycles, each.scratch_bytes, each.flash_bytes))
     return next(kernel for candidate in ranked if (kernel := candidate.build()))

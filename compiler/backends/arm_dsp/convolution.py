@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from microkiln.compiler.backends.arm_dsp import requantize, shallow, winograd
-from microkiln.compiler.backends.arm_dsp.candidates import Candidate, best
+from microkiln.compiler.backends.arm_dsp.candidates import KernelCandidate, best
 from microkiln.compiler.backends.arm_dsp.gemm import LONG, PAIR, SINGLE, VECTOR, GemmTile, build_gemm
 from microkiln.compiler.backends.arm_dsp.layer import WeightedLayer
 from microkiln.compiler.backends.shared.accumulators import Accumulators, ungrouped
@@ -61,7 +61,7 @@ class Ungrouped(WeightedLayer):
 
     def _candidate(
         self, tile: GemmTile, inputs: int, together: int, im2col_cycles: float, scratch: int, build: Build
-    ) -> Candidate:
+    ) -> KernelCandidate:
         """Estimates the cost of a GEMM with this tile.
 
         It gets runs of `together` pixels, of which an odd last one is computed alone. `im2col_cycles` is for one pixel.
@@ -71,9 +71,11 @@ class Ungrouped(WeightedLayer):
         code = tile.code_bytes(inputs, self.channels, self.budget) + (_IM2COL_CODE_BYTES if scratch else 0)
         if tile.pixels > 1 and self.window.columns.outputs % 2:
             code += alone.code_bytes(inputs, self.channels, self.budget)
-        return Candidate((gemm_cycles + im2col_cycles) * self.pixels, code + inputs * self.channels, scratch, build)
+        return KernelCandidate(
+            (gemm_cycles + im2col_cycles) * self.pixels, code + inputs * self.channels, scratch, build
+        )
 
-    def _direct(self) -> Iterator[Candidate]:
+    def _direct(self) -> Iterator[KernelCandidate]:
         window, inputs, spacing = self.window, self.acc.filters[0].size, self._stored_spacing
         if not is_contiguous(window):
             return
@@ -92,7 +94,7 @@ class Ungrouped(WeightedLayer):
         for tile in tiles:
             yield self._candidate(tile, inputs, together, 0, 0, partial(build, tile))
 
-    def _through_im2col(self) -> Iterator[Candidate]:
+    def _through_im2col(self) -> Iterator[KernelCandidate]:
         width = self.window.columns.outputs
 
         def build(buffer: ColumnBuffer, tile: GemmTile, batch: int) -> Kernel:

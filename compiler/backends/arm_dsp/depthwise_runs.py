@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_dsp.candidates import Candidate
+from microkiln.compiler.backends.arm_dsp.candidates import KernelCandidate
 from microkiln.compiler.backends.arm_dsp.channelwise import Channelwise
 from microkiln.compiler.backends.arm_dsp.packing import halves
 from microkiln.compiler.backends.arm_dsp.requantize import DspEpilogue, DspRequantization
@@ -65,7 +65,7 @@ class _Run(Template):
     epilogue: DspEpilogue
 
 
-def candidates(layer: Channelwise) -> Iterator[Candidate]:
+def candidates(layer: Channelwise) -> Iterator[KernelCandidate]:
     window, axis = in_bytes(layer.window, layer.dtype), layer.window.columns
     if layer.channels != layer.window.depth or not can_run(window):
         return
@@ -77,7 +77,7 @@ def candidates(layer: Channelwise) -> Iterator[Candidate]:
         yield _candidate(layer, length, weights)
 
 
-def _candidate(layer: Channelwise, length: int, weights: int) -> Candidate:
+def _candidate(layer: Channelwise, length: int, weights: int) -> KernelCandidate:
     axis, rows, inputs = layer.window.columns, layer.window.rows.taps, _REGISTERS - weights - length
     cycles, flash = 0, WORD * layer.channels * (rows * weights + 2 + len(_overlaps(axis)))
     for stretch in stretches_of(axis, length):
@@ -88,7 +88,7 @@ def _candidate(layer: Channelwise, length: int, weights: int) -> Candidate:
         stalls = rows * -(-loads // (inputs - 1)) + 6  # the first load of each batch takes two cycles
         cycles += stretch.count * (layer.channels * (instructions + stalls) + 40 + 4 * rows)
         flash += 4 * instructions + 80
-    return Candidate(cycles * layer.window.output_rows, flash, 0, partial(_build, layer, length))
+    return KernelCandidate(cycles * layer.window.output_rows, flash, 0, partial(_build, layer, length))
 
 
 def _overlaps(axis: Axis) -> tuple[range, ...]:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from microkiln.compiler.backends.arm_dsp import requantize
-from microkiln.compiler.backends.arm_dsp.candidates import Candidate
+from microkiln.compiler.backends.arm_dsp.candidates import KernelCandidate
 from microkiln.compiler.backends.arm_dsp.channelwise import Channelwise
 from microkiln.compiler.backends.arm_dsp.packing import halves
 from microkiln.compiler.backends.arm_dsp.requantize import DspEpilogue, DspRequantization
@@ -54,7 +54,7 @@ class _SlideRows(Template):
     slide: Function
 
 
-def candidates(layer: Channelwise) -> Iterator[Candidate]:
+def candidates(layer: Channelwise) -> Iterator[KernelCandidate]:
     window, axis = layer.window, layer.window.columns
     if layer.acc.filters.shape != (window.depth, 3, 3, 1) or axis.dilation > 1 or axis.stride > 2:
         return
@@ -62,7 +62,7 @@ def candidates(layer: Channelwise) -> Iterator[Candidate]:
     if sweep := _sweep(axis, window.depth, most):
         each = 12 + 5 * axis.stride + (22 + 7 * sweep.repeats + 2 * (axis.before + axis.after)) / axis.outputs
         flash = 28 * window.depth + sweep.unrolled * (16 + 44 // axis.stride)
-        yield Candidate(each * layer.pixels * layer.channels, flash, 0, partial(_build, layer, sweep))
+        yield KernelCandidate(each * layer.pixels * layer.channels, flash, 0, partial(_build, layer, sweep))
 
 
 def _build(layer: Channelwise, sweep: _Sweep) -> Kernel | None:

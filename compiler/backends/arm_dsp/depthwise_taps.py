@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from microkiln.compiler.backends.arm_dsp.candidates import Candidate
+from microkiln.compiler.backends.arm_dsp.candidates import KernelCandidate
 from microkiln.compiler.backends.arm_dsp.channelwise import Channelwise
 from microkiln.compiler.backends.arm_dsp.packing import halves
 from microkiln.compiler.backends.arm_dsp.requantize import DspEpilogue, DspRequantization
@@ -50,7 +50,7 @@ class _TapRows(Template):
     weigh: Function
 
 
-def candidates(layer: Channelwise) -> Iterator[Candidate]:
+def candidates(layer: Channelwise) -> Iterator[KernelCandidate]:
     window, taps, lanes = layer.window, layer.acc.filters[0].size, WORD // layer.element_bytes
     if window.depth < lanes:
         return
@@ -58,7 +58,7 @@ def candidates(layer: Channelwise) -> Iterator[Candidate]:
     calls = 1 + window.columns.outputs - len(inner_outputs(window.columns))
     row = window.columns.outputs * (words_each * (taps * (1.5 + 2 * lanes) + 8 * lanes + 12) + 10)
     flash = words_each * lanes * (2 * taps + 12) + 60 * min(taps // 2, _UNROLLED_PAIRS) + 400
-    yield Candidate(window.output_rows * (row + calls * (50 + 4 * taps)), flash, 0, partial(_build, layer))
+    yield KernelCandidate(window.output_rows * (row + calls * (50 + 4 * taps)), flash, 0, partial(_build, layer))
 
 
 def _build(layer: Channelwise) -> Kernel:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from microkiln.compiler.backends.arm_dsp import requantize
-from microkiln.compiler.backends.arm_dsp.candidates import Candidate
+from microkiln.compiler.backends.arm_dsp.candidates import KernelCandidate
 from microkiln.compiler.backends.arm_dsp.layer import WeightedLayer
 from microkiln.compiler.backends.arm_dsp.packing import halves
 from microkiln.compiler.backends.arm_dsp.requantize import DspEpilogue, DspRequantization
@@ -34,7 +34,7 @@ class _Gemm(Template):
     epilogue: DspEpilogue
 
 
-def candidates(layer: WeightedLayer, spacing: Spacing) -> Iterator[Candidate]:
+def candidates(layer: WeightedLayer, spacing: Spacing) -> Iterator[KernelCandidate]:
     window, acc, channels, dtype = layer.window, layer.acc, layer.channels, layer.dtype
     inputs = acc.filters[0].size
     has_shape = is_contiguous(window) and inputs in (WORD, 2 * WORD) and window.columns.outputs % 2 == 0
@@ -52,7 +52,7 @@ def candidates(layer: WeightedLayer, spacing: Spacing) -> Iterator[Candidate]:
 
     pair = channels * (1.75 * inputs + 4 + 6 / body) + 1.5 * inputs + 14
     flash = channels * 2 * inputs + body * (6 * inputs + 36)
-    yield Candidate(layer.pixels * pair / 2, flash, 0, build)
+    yield KernelCandidate(layer.pixels * pair / 2, flash, 0, build)
 
 
 def _pack(filters: Array, requantization: DspRequantization) -> Array:

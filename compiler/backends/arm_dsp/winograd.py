@@ -11,7 +11,7 @@ from functools import cache, partial
 import numpy as np
 
 from microkiln.compiler.backends.arm_dsp import requantize
-from microkiln.compiler.backends.arm_dsp.candidates import Candidate
+from microkiln.compiler.backends.arm_dsp.candidates import KernelCandidate
 from microkiln.compiler.backends.arm_dsp.layer import WeightedLayer
 from microkiln.compiler.backends.arm_dsp.packing import halves
 from microkiln.compiler.backends.arm_dsp.requantize import DspEpilogue, DspRequantization
@@ -62,7 +62,7 @@ class _Rows(Template):
     gemm: Function
 
 
-def candidates(layer: WeightedLayer) -> Iterator[Candidate]:
+def candidates(layer: WeightedLayer) -> Iterator[KernelCandidate]:
     window, axis, channels = layer.window, layer.window.columns, layer.channels
     has_shape = axis.stride == axis.dilation == 1 and axis.taps >= _TAPS and _PIXELS <= axis.outputs <= _MAX_WIDTH
     in_reach = max((_TERMS - 1) * window.depth, _PIXELS * channels) <= MAX_OFFSET
@@ -72,7 +72,7 @@ def candidates(layer: WeightedLayer) -> Iterator[Candidate]:
     pair = channels // _LANES * _TERMS * (16.5 * steps + 22) + channels * 52 + 85 * steps + 200
     flash = channels * _TERMS * steps * WORD + 2000
     cycles = window.output_rows * -(-axis.outputs // _PIXELS) * pair
-    yield Candidate(cycles, flash, steps * _STEP_BYTES + _ACCUMULATOR_BYTES, partial(_build, layer, steps))
+    yield KernelCandidate(cycles, flash, steps * _STEP_BYTES + _ACCUMULATOR_BYTES, partial(_build, layer, steps))
 
 
 def _build(layer: WeightedLayer, steps: int) -> Kernel | None:

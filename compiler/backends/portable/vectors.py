@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from microkiln.compiler.backends.portable.maths import Routines, routine, routines, scale
+from microkiln.compiler.backends.portable.maths import Routines, routine, routines_in, scale
 from microkiln.compiler.interface.kernel import Function, Kernel, RowWalk, natural_rows
 from microkiln.compiler.interface.region import Region
 from microkiln.compiler.ir.graph import Operator
@@ -76,7 +76,7 @@ def lower(region: Region) -> Kernel:
     template: Template
     constants: dict[str, Array] = {}
     if not is_quantized(data):
-        template = _Floats(*each, routines("exp", "log", "sqrt"))
+        template = _Floats(*each, routines_in(_Floats.path))
     elif isinstance(op, Softmax) and data.type.dtype == "int16":
         constants["exponentials"], constants["reciprocals"] = (table.astype(np.int16) for table in int16_tables())
         template = _Softmax16(*each, Multipliers.of([op.int16_factor(data)]), scale(), routine("interpolate"))

@@ -10,7 +10,10 @@ from microkiln.compiler.ir.graph import Operator
 
 @dataclass(frozen=True)
 class Builtin:
-    """The attributes `activation` and `padding` are stored as the schema's codes, and all others as they are."""
+    """The attributes `activation` and `padding` are stored as the schema's codes, and all others as they are.
+
+    Options are spelt as the accessors of the `tflite` package, such as `StrideH`.
+    """
 
     op: type[Operator]
     version: int  # the newest that is supported, which is that of LiteRT 2.4

@@ -41,14 +41,14 @@ FILL = """
 
 
 def through_rings(kernel, output_bytes, stride):
-    strips = [range(y, min(y + stride, kernel.rows)) for y in range(0, kernel.rows, stride)]
-    needed = np.zeros((len(strips), len(kernel.inputs), 2), int)
-    for strip, spans in zip(strips, needed, strict=True):
+    stripes = [range(y, min(y + stride, kernel.rows)) for y in range(0, kernel.rows, stride)]
+    needed = np.zeros((len(stripes), len(kernel.inputs), 2), int)
+    for stripe, spans in zip(stripes, needed, strict=True):
         for walk, span in zip(kernel.inputs, spans, strict=True):
-            if rows := [row for y in strip for row in walk.needed_by(y)]:
+            if rows := [row for y in stripe for row in walk.needed_by(y)]:
                 span[:] = min(rows), max(rows) + 1
     counts = np.maximum(np.diff(needed).max(0).ravel(), 1).tolist()
-    output_count = stride + 1  # so that the output wraps in the middle of a strip
+    output_count = stride + 1  # so that the output wraps in the middle of a stripe
     sizes = [kernel.scratch_bytes, output_count * output_bytes]
     sizes += [count * walk.row_bytes for count, walk in zip(counts, kernel.inputs, strict=True)]
     output_at, *input_at, total = np.cumsum([-(-size // 4) * 4 for size in sizes]).tolist()
