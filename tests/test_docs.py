@@ -44,7 +44,8 @@ def each_page(pages=PAGES):
 @cache
 def source_text():
     files = (path for name in {*SOURCE, "benchmarks"} - {"docs", "src"} for path in (ROOT / name).rglob("*"))
-    return "".join(path.read_text("utf-8") for path in files if path.suffix in (".py", ".j2"))
+    code = [path for path in files if path.suffix in (".py", ".j2")]
+    return "".join(path.read_text("utf-8") for path in [*code, ROOT / ".ci" / "run"])
 
 
 def check_value(flag, given):

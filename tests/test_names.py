@@ -16,10 +16,10 @@ from markdown_it import MarkdownIt
 
 import microkiln
 from microkiln.cli.main import main
-from microkiln.cli.projects import KINDS
+from microkiln.compiler.project.kinds import KINDS
 from microkiln.compiler.project.tflite.builtins import as_builtin
 from microkiln.compiler.project.tflite.flatbuffer import serialize
-from microkiln.workflows.checking.reproduction import save_reproduction
+from microkiln.workflows.checking.reproduction import Reproducer
 from microkiln.workflows.suites.lock import lock_path, read_lock
 from tests.support.environment import needs_make
 from tests.support.projects import build_with, call, console_of, needs_cmake
@@ -149,7 +149,7 @@ def test_a_suites_summaries_and_lock_file(folder, capfd):
 
 def test_a_printed_command_has_the_words_that_were_meant(folder):
     values = [np.zeros((1, 4), np.int8)]
-    _, command = save_reproduction(graph_named(NAME), values, values, folder, {"board": FILE})
+    _, command = Reproducer(FILE, {"reproduction": folder}).save(graph_named(NAME), values, values)
     assert shlex.split(command)[2:5] == [str(folder / "operator.tflite"), "--board", FILE]
 
 

@@ -1,7 +1,6 @@
 """Kernels run a few rows at a time, with input and output in rings that hold only what `RowWalk` says is needed."""
 
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from microkiln import Backend
 from microkiln.compiler.backends import register_backend
 from microkiln.compiler.backends.arm_dsp import ArmDsp
 from microkiln.compiler.backends.portable import PortableC
+from microkiln.compiler.backends.registry import all_backends
 from microkiln.compiler.interface.kernel import Function
 from tests.support.checks import assert_matches_reference
 from tests.support.random_graphs import graph_of, random_nodes
@@ -73,7 +73,6 @@ def through_rings(kernel, output_bytes, stride):
     )
 
 
-@cache
 def ring_backend(inner, stride, optimize="balanced"):
     class Rings(Backend):
         name = f"rings-{inner.name}-{stride}-{optimize}"
@@ -85,7 +84,8 @@ def ring_backend(inner, stride, optimize="balanced"):
             kernel = inner().lower(replace(region, optimize=optimize), board)
             return through_rings(kernel, region.output.type.nbytes // kernel.rows, stride)
 
-    register_backend(Rings())
+    if Rings.name not in (backend.name for backend in all_backends()):
+        register_backend(Rings())
     return Rings.name
 
 

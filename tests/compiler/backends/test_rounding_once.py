@@ -20,7 +20,7 @@ from microkiln.compiler.pipeline import compile_graph
 from microkiln.compiler.project.tflite.export import tflite_file
 from microkiln.compiler.reference import evaluate
 from microkiln.errors import Refusal
-from microkiln.workflows.checking.reproduction import save_reproduction
+from microkiln.workflows.checking.reproduction import Reproducer
 from microkiln.workflows.conformance.graphs import graph_of
 from microkiln.workflows.conformance.layers import RandomLayers
 from microkiln.workflows.conformance.operators import GENERATORS
@@ -142,5 +142,5 @@ def test_a_tflite_file_takes_the_ties_of_floats_to_even():
 
 def test_a_reproduction_keeps_the_rounding_even_where_its_sample_would_not_tell(tmp_path):
     zeros = [np.zeros((1, 2), np.int8)]
-    folder, _ = save_reproduction(parse_graph(DENSE), zeros, zeros, tmp_path, {})
+    folder, _ = Reproducer("host", {"reproduction": tmp_path}).save(parse_graph(DENSE), zeros, zeros)
     assert parse_graph((folder / "operator.txt").read_text()).nodes[0].op.rounds_once

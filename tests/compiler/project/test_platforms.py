@@ -10,7 +10,6 @@ import pytest
 
 import microkiln
 from microkiln.boards import find_board
-from microkiln.cli import projects
 from microkiln.compiler.project import kinds
 from microkiln.compiler.project.firmware import boot_files
 from microkiln.errors import Refusal
@@ -213,8 +212,7 @@ def test_a_kernels_hooks_run_the_npu(tmp_path, kernel, said):
     )  # it has two streams
 
 
-def test_every_kind_is_offered_and_can_be_written_again(tmp_path):
-    assert projects.KINDS == kinds.KINDS
+def test_every_kind_can_be_written_again(tmp_path):
     for kind in kinds.KINDS:
         project, folder = microkiln.compile(SMALL, NPU, project=kind), tmp_path / kind
         assert microkiln.compile(SMALL, NPU, project=kind).files == project.files
