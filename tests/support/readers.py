@@ -161,7 +161,8 @@ def _manifest(path):
 def _model(path, read=Path):
     """Its bytes choose the board, and whether it is run, so that a fault shows again."""
     number = zlib.crc32(path.read_bytes())
-    return survives(read(path), BOARDS[number % len(BOARDS)], run=number % ONE_RUN_IN == 0)
+    is_run = number % ONE_RUN_IN == 0 and shutil.which("gcc") is not None  # the sanitizers are gcc's
+    return survives(read(path), BOARDS[number % len(BOARDS)], run=is_run)
 
 
 def _graph(path):
