@@ -156,12 +156,10 @@ class SampleSet:
         for row in table.numbers():
             rows, width, is_whole = rows + 1, len(row), is_whole and bool((row == row.round()).all())
         if table.may_start_with_header and width == size:
-            if not table.has_only_integers():
-                raise ValueError(
-                    f"line {table.first_line} may be a sample, or the header that pandas writes. "
-                    "Delete it if it is a header; otherwise write its 0 as 0.0"
-                )
-            self._note(f"Line {table.first_line} of {table.path.name} was read as a sample, not as pandas' header.")
+            raise ValueError(
+                f"line {table.first_line} may be a sample, or the header that pandas writes. "
+                "Delete it if it is a header; otherwise write its 0 as 0.0"
+            )
         if table.may_start_with_header and rows * width % size == width:
             table, rows = table.below_first_row(), rows - 1
         widths = {size, 1, *(math.prod(inner[axis:]) for axis in range(len(inner)))}

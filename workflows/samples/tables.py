@@ -61,9 +61,6 @@ class Table:
         is_needed = self.has_ids and self.header[0].lower() == "id" and len(self.value_names) == size - 1
         return replace(self, id_is_value=is_needed)
 
-    def has_only_integers(self) -> bool:
-        return all(cell.lstrip("+-").isdecimal() for _, cells in self.rows() for cell in cells)
-
     @cached_property
     def may_start_with_header(self) -> bool:
         """Whether its first row is what pandas writes above a few unnamed columns."""

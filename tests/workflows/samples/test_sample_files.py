@@ -173,6 +173,11 @@ def test_the_header_of_pandas_is_no_sample_and_a_sample_no_header(tmp_path):
     assert rows(read(path, "float32", (1, 3))) == [[0, 0.5, 1.5]]
     with pytest.raises(Refusal, match="line 1 may be a sample, or the header that pandas writes"):
         read(path, "float32", (1, 1))
+    path.write_text("0,1\n5,6\n")
+    with pytest.raises(Refusal, match="line 1 may be a sample, or the header that pandas writes"):
+        read(path, "int8", (1, 2), 0.5, 0)
+    path.write_text("0.0,1\n5,6\n")
+    assert rows(read(path, "int8", (1, 2), 0.5, 0)) == [[0, 1], [5, 6]]
     path.write_text("a,b,c,d\n0,1,2,3\n4,5,6,7\n")
     assert rows(read(path, "float32", (1, 4))) == [[0, 1, 2, 3], [4, 5, 6, 7]]
 
@@ -180,8 +185,8 @@ def test_the_header_of_pandas_is_no_sample_and_a_sample_no_header(tmp_path):
 @pytest.mark.parametrize(
     ("text", "size", "expected"),
     [
-        ("0\n-5\n7\n", 1, [[0], [-5], [7]]),
-        ("0,1\n1,1\n", 2, [[0, 1], [1, 1]]),
+        ("0.0\n-5\n7\n", 1, [[0], [-5], [7]]),
+        ("0,2\n1,1\n", 2, [[0, 2], [1, 1]]),
         ("0,1,2,3\n4,5,6,-7\n", 4, [[4, 5, 6, -7]]),
         (",0,1\n0,5,6\n1,7,8\n", 2, [[5, 6], [7, 8]]),
         ("id,x\n3,4\n5,6\n", 1, [[4], [6]]),
